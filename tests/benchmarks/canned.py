@@ -7,7 +7,7 @@ import anthropic
 import httpx2
 
 from keepthinking.testing import FakeClaude
-from keepthinking.testing.streams import events_of
+from keepthinking.testing.api.streams import events_of
 
 from .workload import MODEL
 

@@ -12,7 +12,7 @@ from langchain_anthropic import ChatAnthropic
 
 from keepthinking.cli import main
 from keepthinking.diagnosis import Checker, Unreadable
-from keepthinking.diagnosis.log import read_log
+from keepthinking.diagnosis.reading.log import read_log
 from keepthinking.testing import text, thinking
 
 from .talk import Talk

@@ -6,7 +6,8 @@ from copy import deepcopy
 import anthropic
 import pytest
 
-from keepthinking.testing import FakeClaude, betas
+from keepthinking.testing import FakeClaude
+from keepthinking.testing.api import betas
 
 BOUND = "The block is bound to a different conversation"
 ERROR = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "error"}}

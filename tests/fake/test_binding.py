@@ -1,6 +1,7 @@
 import pytest
 
-from keepthinking.testing import FakeClaude, Reply, betas, call, redacted_thinking, text, thinking
+from keepthinking.testing import FakeClaude, Reply, call, redacted_thinking, text, thinking
+from keepthinking.testing.api import betas
 from tests.fake.chat import BOUND, DROP, ERROR, MARKER, Chat, add, assistant, refused, result, system, tool, user
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from keepthinking.testing import betas, text
+from keepthinking.testing import text
+from keepthinking.testing.api import betas
 from tests.fake.chat import DROP, MARKER, Chat, add, refused, system, tool, user
 
 PROMPT = "word" * 1000

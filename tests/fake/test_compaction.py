@@ -1,6 +1,7 @@
 import pytest
 
-from keepthinking.testing import FakeClaude, Fault, betas, call
+from keepthinking.testing import FakeClaude, Fault, call
+from keepthinking.testing.api import betas
 from tests.fake.chat import BOUND, DROP, Chat, add, assistant, refused, remove, result, system, tool, user
 
 BETAS = [betas.BINDING, betas.ON_DEMAND, betas.INLINE_TOOLS]

@@ -5,8 +5,9 @@ import json
 import anthropic
 import pytest
 
-from keepthinking.testing import FakeClaude, Reply, betas
-from keepthinking.testing.streams import assemble
+from keepthinking.testing import FakeClaude, Reply
+from keepthinking.testing.api import betas
+from keepthinking.testing.api.streams import assemble
 from tests.fake.chat import Chat, assistant, refused, user
 from tests.recordings import exchanges, names, needs_recordings
 

@@ -8,8 +8,9 @@ import anthropic
 import httpx2
 import pytest
 
-from keepthinking.testing import FakeClaude, Fault, Gateway, Reply, betas, call, text, thinking
-from keepthinking.testing.models import PLATFORMS
+from keepthinking.testing import FakeClaude, Fault, Gateway, Reply, call, text, thinking
+from keepthinking.testing.api import betas
+from keepthinking.testing.api.models import PLATFORMS
 from tests.fake.chat import BOUND, ERROR, MARKER, Chat, add, assistant, refused, system, tool, user
 
 ASK = {"model": "claude-opus-5-6", "max_tokens": 100, "messages": [user("Hi.")]}

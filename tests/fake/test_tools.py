@@ -1,6 +1,7 @@
 import pytest
 
-from keepthinking.testing import FakeClaude, betas, text
+from keepthinking.testing import FakeClaude, text
+from keepthinking.testing.api import betas
 from tests.fake.chat import BOUND, Chat, add, refused, remove, system, tool, user
 
 SERVER = {"type": "url", "name": "wiki", "url": "https://example.com/mcp"}

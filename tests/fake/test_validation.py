@@ -1,6 +1,7 @@
 import pytest
 
-from keepthinking.testing import betas, text
+from keepthinking.testing import text
+from keepthinking.testing.api import betas
 from tests.fake.chat import ERROR, MARKER, Chat, add, assistant, refused, result, system, tool, user
 
 ALL = [betas.BINDING, betas.INLINE_TOOLS, betas.CLEAR_AT, betas.EFFORT, betas.ON_DEMAND]

@@ -7,8 +7,8 @@ from contextlib import nullcontext
 from dataclasses import asdict
 
 from ..diagnosis import Checker, Finding, Unreadable
-from ..diagnosis.log import read_log
-from ..diagnosis.render import Renderer, summary
+from ..diagnosis.explaining.render import Renderer, summary
+from ..diagnosis.reading.log import read_log
 from ..diagnosis.words import inert
 from . import CommandError
 

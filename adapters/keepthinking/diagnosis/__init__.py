@@ -7,8 +7,8 @@
 and `malformed.py` the other causes of a 400.
 """
 
-from .checker import Checker
+from .checking.checker import Checker
 from .findings import Change, Finding, Totals
-from .request import Unreadable
+from .reading.request import Unreadable
 
 __all__ = ["Change", "Checker", "Finding", "Totals", "Unreadable"]

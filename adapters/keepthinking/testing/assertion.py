@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..diagnosis import Checker, Finding, Unreadable
-from ..diagnosis.render import Renderer
+from ..diagnosis.explaining.render import Renderer
 from ..diagnosis.words import counted, inert
 from .seen import Seen
 

@@ -7,14 +7,14 @@ from weakref import WeakSet
 
 import httpx2
 
-from .clients import API_KEY, build_client
-from .engine import Engine
-from .routes import Router
+from .answers.engine import Engine
 from .script import Fault, Reply, Scriptable, as_step
 from .seen import Seen
-from .server import Server
+from .serving.clients import API_KEY, build_client
+from .serving.routes import Router
+from .serving.server import Server
+from .serving.transport import Transport
 from .settings import Settings
-from .transport import Transport
 
 _numbers = itertools.count(1)
 _running: "WeakSet[FakeClaude]" = WeakSet()

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from .blocks import TOOL_CHANGES, Json, as_blocks
-from .errors import ApiError, extra_input, unexpected_betas, unknown_tag
+from .api.blocks import TOOL_CHANGES, Json, as_blocks
+from .api.errors import ApiError, extra_input, unexpected_betas, unknown_tag
 
 _REFUSALS = ("block_binding", "tool_changes", "system_messages", "betas", "cache_control", "compaction")
 _KNOWN_BETA = re.compile(r".*-202[345]-\d\d-\d\d")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from .blocks import Json
-from .streams import assemble
+from .api.blocks import Json
+from .api.streams import assemble
 
 Content: TypeAlias = str | Json | list[Any] | tuple[Any, ...]
 

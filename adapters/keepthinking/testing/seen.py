@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .blocks import Json
+from .api.blocks import Json
 
 
 @dataclass(eq=False)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from .blocks import Json
+from .api.blocks import Json
+from .api.models import PLATFORMS
 from .gateway import Gateway
-from .models import PLATFORMS
 from .script import Scriptable
 from .seen import Seen
 

@@ -1,0 +1,1 @@
+"""Step 3: repeat the API's checks on each request."""

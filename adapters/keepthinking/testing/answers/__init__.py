@@ -1,0 +1,1 @@
+"""What the fake answers. `engine.py` chooses the reply or fault, and `exchange.py` builds the response."""

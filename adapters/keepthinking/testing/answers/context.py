@@ -1,0 +1,110 @@
+"""What Claude reads: the request without its cleared messages, its dropped thinking and what a summary replaced."""
+
+from dataclasses import dataclass
+
+from ..api.blocks import THINKING, Json, as_blocks, count_tokens, named_tools, read, sorted_json, without
+from ..checks.binding import Binding, Verdict
+from ..checks.request import Request
+from ..checks.toolbox import Toolbox, is_deferred, referenced
+from ..seen import Seen
+
+_TOKENS_PER_MESSAGE = 3
+
+
+@dataclass(slots=True)
+class Item:
+    """One block as Claude reads it. `place` is "tools", "prompt" or the role of message `at`."""
+
+    place: str
+    at: int
+    block: Json
+    text: str
+    tokens: int
+    turn_scoped: bool = False
+    verdict: Verdict | None = None
+
+
+def _definition(request: Request, tool: Json) -> str:
+    listed = request.mcp_list(tool["mcp_server_name"], tool) if tool.get("type") == "mcp_toolset" else None
+    return sorted_json({**without(tool, "cache_control"), **({"tools": listed} if listed else {})})
+
+
+def render(request: Request, toolbox: Toolbox, binding: Binding) -> list[Item]:
+    items = []
+    for tool in request.tools:
+        if not is_deferred(tool):
+            text = _definition(request, tool)
+            items.append(Item("tools", -1, tool, text, count_tokens(text)))
+    items += [Item("prompt", -1, block, *read(block)) for block in as_blocks(request.body.get("system"))]
+    verdicts = {(verdict.at, verdict.j): verdict for verdict in binding.verdicts}
+    last_user = next((message.at for message in reversed(request.live) if message.role == "user"), -1)
+    for message in request.live:
+        scoped = message.raw.get("clear_at") == "next_user_message"
+        if scoped and message.at < last_user:
+            continue
+        overhead = _TOKENS_PER_MESSAGE
+        for j, block in enumerate(message.blocks, message.offset):
+            verdict = None
+            if block["type"] in THINKING:
+                verdict = verdicts[message.at, j]
+                if not verdict.read:
+                    continue
+                text, tokens = block.get("thinking", ""), verdict.tokens
+            else:
+                text, tokens = read(block)
+                if block["type"] != "text" and (loaded := _loaded_tools(request, toolbox, block)):
+                    text, tokens = f"{text}\n{loaded}", tokens + count_tokens(loaded)
+                tokens, overhead = tokens + overhead, 0
+            items.append(Item(message.role, message.at, block, text, tokens, scoped, verdict))
+    return items
+
+
+def _loaded_tools(request: Request, toolbox: Toolbox, block: Json) -> str:
+    """The definitions that a block brings in without spelling them out."""
+    changes = [block] if block["type"] == "tool_addition" else block.get("tool_changes") or []
+    added = [change["tool"] for change in changes if change["type"] == "tool_addition"]
+    keys = [*named_tools(block), *(referenced(tool) for tool in added if "definition" not in tool)]
+    tools = [toolbox.declared[key] for key in keys if key in toolbox.declared]
+    if block["type"] == "compaction":
+        tools += [tool["definition"] for tool in added if "definition" in tool]
+    return "\n".join(_definition(request, tool) for tool in tools)
+
+
+def size_of(items: list[Item]) -> int:
+    return sum(item.tokens for item in items)
+
+
+def _effort(request: Request) -> str | None:
+    """A system message's effort takes hold with a user turn that has new input, which tool results are not."""
+    effort: str | None = request.output_config.get("effort")
+    waiting, new_input = effort, False
+    for message in request.live:
+        if message.role == "system":
+            waiting = (message.raw.get("output_config") or {}).get("effort") or waiting
+        else:
+            new_input = message.role == "user" and any(block["type"] != "tool_result" for block in message.blocks)
+        if new_input:
+            effort = waiting
+    return effort
+
+
+def describe(seen: Seen, request: Request, toolbox: Toolbox, items: list[Item]) -> None:
+    """Fill in what Claude reads."""
+    seen.passages = [item.text for item in items if item.text]
+    seen.instructions = [
+        item.text for item in items if item.place in ("prompt", "system") and item.block["type"] == "text"
+    ]
+    seen.tools = toolbox.on_offer()
+    seen.effort = _effort(request)
+    verdicts = [item.verdict for item in items if item.verdict]
+    seen.thinking_stale = sum(verdict.reason is not None for verdict in verdicts)
+    seen.thinking_kept = len(verdicts) - seen.thinking_stale
+    seen.input_tokens = size_of(items)
+
+
+def describe_arrival(seen: Seen, request: Request) -> None:
+    """Fill in what can be told before the request is judged."""
+    seen.system = "\n".join(block["text"] for block in as_blocks(request.body.get("system")))
+    seen.thinking_sent = sum(block["type"] in THINKING for message in request.messages for block in message.blocks)
+    asked = next((message.blocks for message in reversed(request.messages) if message.role == "user"), [])
+    seen.question = "\n".join(block["text"] for block in asked if block["type"] == "text")

@@ -1,0 +1,1 @@
+"""What Anthropic defines: beta headers, content blocks, errors, models, platforms and stream events."""
