@@ -1,6 +1,9 @@
 """A fake of Anthropic's Messages API that signs thinking and checks it as the API does.
 
-Its checks import nothing from the rest of keepthinking: code that they shared would share its mistakes.
+A request comes in through `serving/`, is judged in `checks/` and gets its response in `answers/`. `api/` has the facts
+about the API that all three use, and the files here are what a test touches.
+
+The fake imports nothing from the rest of keepthinking: code that they shared would share its mistakes.
 Only `assertion.py` does, to say what changed.
 """
 

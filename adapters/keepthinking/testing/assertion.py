@@ -12,13 +12,13 @@ _ABOUT_THINKING = ("in `thinking` block", "in `redacted_thinking` block", "canno
 
 
 def losses(requests: Sequence[Seen]) -> str:
-    """What was lost and why, or nothing."""
+    """What thinking was lost and why. Empty if none was."""
     numbered = [(number, seen) for number, seen in enumerate(requests, 1) if seen.kind != "count_tokens"]
-    last_success = {_subject(seen): number for number, seen in numbered if seen.status == 200}
+    last_success = {_retry_key(seen): number for number, seen in numbered if seen.status == 200}
     verdicts = [
         f"Request {number} {verdict}"
         for number, seen in numbered
-        if (verdict := _verdict(seen, retried=last_success.get(_subject(seen), 0) > number))
+        if (verdict := _verdict(seen, retried=last_success.get(_retry_key(seen), 0) > number))
     ]
     findings = _diagnose(numbered)
     if not verdicts and all(finding.kind != "left_out" for finding in findings):
@@ -30,7 +30,7 @@ def losses(requests: Sequence[Seen]) -> str:
 
 
 def nothing_replayed(requests: Sequence[Seen]) -> str:
-    """Why the test proves nothing, or nothing."""
+    """Why no thinking was sent back, in which case the test proves nothing. Empty if some was."""
     if any(seen.thinking_kept for seen in requests if seen.kind in ("message", "batch")):
         return ""
     if not requests:
@@ -45,13 +45,11 @@ def nothing_replayed(requests: Sequence[Seen]) -> str:
     return f"No thinking was replayed, so this test proves nothing. {reason}"
 
 
-def _subject(seen: Seen) -> str:
-    """What a retry of the request would have in common with it."""
-    messages = seen.body.get("messages")
-    spoken = (
-        [m for m in messages if isinstance(m, dict) and m.get("role") == "user"] if isinstance(messages, list) else []
-    )
-    return f"{seen.model} {spoken[-1:]}"
+def _retry_key(seen: Seen) -> str:
+    """What a retry of the request would have in common with it: the model and the last user message."""
+    messages = seen.body["messages"] if isinstance(seen.body.get("messages"), list) else []
+    questions = [m for m in messages if isinstance(m, dict) and m.get("role") == "user"]
+    return f"{seen.model} {questions[-1:]}"
 
 
 def _verdict(seen: Seen, *, retried: bool) -> str:

@@ -18,12 +18,12 @@ from .settings import Settings
 
 _numbers = itertools.count(1)
 _running: "WeakSet[FakeClaude]" = WeakSet()
-_UNSERVED = "http://127.0.0.1:0/fake-"
+_IN_PROCESS_URL = "http://127.0.0.1:0/fake-"
 
 
 def is_fake(url: str) -> bool:
     """Whether the URL leads to a fake in this process."""
-    return url.startswith((_UNSERVED, *(f"{fake.base_url}/" for fake in list(_running))))
+    return url.startswith((_IN_PROCESS_URL, *(f"{fake.base_url}/" for fake in list(_running))))
 
 
 @dataclass(eq=False, repr=False)
@@ -37,7 +37,7 @@ class FakeClaude(Settings):
         self._router = Router(self._engine)
         self._server: Server | None = None
         # Nothing can listen on port 0. The path tells fakes apart for code that remembers endpoints by URL.
-        self._unserved_url = f"{_UNSERVED}{next(_numbers)}"
+        self._in_process_url = f"{_IN_PROCESS_URL}{next(_numbers)}"
 
     def __enter__(self) -> Self:
         if self._server:
@@ -58,7 +58,7 @@ class FakeClaude(Settings):
 
     @property
     def base_url(self) -> str:
-        return self._server.url if self._server else self._unserved_url
+        return self._server.url if self._server else self._in_process_url
 
     @property
     def open_connections(self) -> int:
@@ -95,7 +95,7 @@ class FakeClaude(Settings):
 
     def advance(self, seconds: float) -> None:
         """Age the prompt cache."""
-        self._engine.cache.skew += seconds
+        self._engine.cache.clock_offset += seconds
 
     def http_client(self) -> httpx2.Client:
         return httpx2.Client(transport=Transport(self._router), base_url=self.base_url, trust_env=False)

@@ -24,7 +24,7 @@ class Gateway:
             raise ValueError(f"A gateway can refuse {', '.join(_REFUSALS)}; not {sorted(unknown)}.")
 
     def check(self, body: Json, betas: set[str]) -> None:
-        """Refuse what this gateway's schema lacks. It was written before the betas of 2026."""
+        """Refuse what this gateway's schema lacks. The betas that it knows are those dated before 2026."""
         if "betas" in self.refuses and (unknown := {beta for beta in betas if not _KNOWN_BETA.fullmatch(beta)}):
             raise unexpected_betas(unknown)
         thinking = body.get("thinking")

@@ -25,9 +25,9 @@ _SDK = re.compile(r"(Async)?Anthropic")
 def installed(fake: FakeClaude) -> Iterator[FakeClaude]:
     """Run the fake, and send it every call to Claude until the block ends."""
     with fake, intercepting(fake):
-        ours = environment(fake)
-        before = {name: os.environ.get(name) for name in ours}
-        _set(ours)
+        variables = environment(fake)
+        before = {name: os.environ.get(name) for name in variables}
+        _set(variables)
         try:
             yield fake
         finally:
@@ -63,7 +63,7 @@ def intercepting(fake: FakeClaude) -> Iterator[None]:
         to_claude = "anthropic-version" in request.headers or _SDK.match(request.headers.get("user-agent", ""))
         if not to_claude or is_fake(str(request.url)):
             return False
-        for name in _CREDENTIALS:  # or a failing test could print one
+        for name in _CREDENTIALS:  # replaced, so that a failing test can't print a real one
             if name in request.headers:
                 request.headers[name] = fake.api_key
         return True

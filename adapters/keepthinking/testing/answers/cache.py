@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections import OrderedDict
 from hashlib import blake2b
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from ..api.blocks import THINKING, Json, as_blocks, inner_blocks, sorted_json
 from ..api.errors import ApiError
@@ -65,7 +66,7 @@ def _markers(block: Json) -> list[str]:
     return [_lifetime(holder["cache_control"]) for holder in holders if holder.get("cache_control") is not None]
 
 
-def breakpoints(request: Request, items: list[Item]) -> dict[int, str]:
+def check_breakpoints(request: Request, items: list[Item]) -> dict[int, str]:
     """Check the request's cache markers. Gives the lifetime of the breakpoint on each item that has one."""
     sent = [*request.tools, *as_blocks(request.body.get("system"))]
     sent += [block for message in request.messages for block in message.blocks]
@@ -87,11 +88,11 @@ def breakpoints(request: Request, items: list[Item]) -> dict[int, str]:
 
 
 def _parameters(request: Request, toolbox: Toolbox, items: list[Item]) -> list[object]:
-    """The parameters that are part of the key from the start, from `system` on, and from the messages on."""
+    """Three groups of parameters. A change misses the cache from the tools on, `system` on, or the messages on."""
     media = [
         block
         for item in items
-        if item.place == "user" and item.block["type"] != "text"
+        if item.section == "user" and item.block["type"] != "text"
         for block in (item.block, *inner_blocks(item.block))
         if block.get("type") in ("image", "document")
     ]
@@ -104,26 +105,26 @@ def _parameters(request: Request, toolbox: Toolbox, items: list[Item]) -> list[o
     ]
 
 
-def _exact(item: Item) -> str:
+def _cache_text(item: Item) -> str:
     """Unlike the prefix check, the cache notices whitespace and the order of keys in a tool's input."""
     block = item.block
-    if item.place == "tools":
+    if item.section == "tools":
         return f"{item.text}{block.get('input_schema')}"
     if block["type"] == "text":
-        return f"{item.place}:{item.text}"
+        return f"{item.section}:{item.text}"
     parts = [
         block.get(key) for key in ("type", "id", "tool_use_id", "is_error", "input", "signature", "data", "source")
     ]
     media = [inner["source"] for inner in inner_blocks(block) if "source" in inner]
-    return f"{item.place}:{parts}{media}{item.text}"
+    return f"{item.section}:{parts}{media}{item.text}"
 
 
 class Cache:
     def __init__(self) -> None:
-        self.skew = 0.0
+        self.clock_offset = 0.0
         self._lock = threading.Lock()
         # For each key: when it expires, and the lifetime that a read renews.
-        self._entries: OrderedDict[bytes, tuple[float, float]] = OrderedDict()
+        self._entries: FIFOCache[bytes, tuple[float, float]] = FIFOCache(_MAX_ENTRIES)
 
     def bill(self, request: Request, toolbox: Toolbox, items: list[Item], points: dict[int, str]) -> Bill:
         total = size_of(items)
@@ -132,7 +133,7 @@ class Cache:
         keys, sizes, positions = self._index(request, toolbox, items, max(points))
         points = {n: points[n] for n in sorted(points) if sizes[n] >= request.model.cache_minimum}
         with self._lock:
-            now = time.monotonic() + self.skew
+            now = time.monotonic() + self.clock_offset
             hit = max((self._look_back(n, keys, positions, now) for n in points), default=-1)
             if hit >= 0:
                 self._store(keys[hit], self._entries[keys[hit]][1], now)
@@ -154,10 +155,10 @@ class Cache:
         level = size = position = 0
         previous = None
         for item in items[: last + 1]:
-            while level <= {"tools": 0, "prompt": 1}.get(item.place, 2):
+            while level <= {"tools": 0, "prompt": 1}.get(item.section, 2):
                 running.update(sorted_json(parameters[level]).encode("utf-8", "surrogatepass"))
                 level += 1
-            running.update(f"\0{_exact(item)}".encode("utf-8", "surrogatepass"))
+            running.update(f"\0{_cache_text(item)}".encode("utf-8", "surrogatepass"))
             kind = item.block.get("type")
             position += not (
                 kind == previous and kind in ("tool_use", "tool_result") and request.platform.cache_joins_runs
@@ -180,5 +181,3 @@ class Cache:
     def _store(self, key: bytes, lifetime: float, now: float) -> None:
         expires, _ = self._entries.pop(key, (0.0, 0.0))
         self._entries[key] = (max(expires, now + lifetime), lifetime)
-        if len(self._entries) > _MAX_ENTRIES:
-            self._entries.popitem(last=False)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..api.blocks import THINKING, Json, as_blocks, count_tokens, named_tools, read, sorted_json, without
+from ..api.blocks import THINKING, Json, as_blocks, count_tokens, named_tools, read_block, sorted_json, without
 from ..checks.binding import Binding, Verdict
 from ..checks.request import Request
-from ..checks.toolbox import Toolbox, is_deferred, referenced
+from ..checks.toolbox import Toolbox, is_deferred, referenced_key
 from ..seen import Seen
 
 _TOKENS_PER_MESSAGE = 3
@@ -13,15 +13,14 @@ _TOKENS_PER_MESSAGE = 3
 
 @dataclass(slots=True)
 class Item:
-    """One block as Claude reads it. `place` is "tools", "prompt" or the role of message `at`."""
+    """One block as Claude reads it. `section` is "tools", "prompt" or the role of the block's message."""
 
-    place: str
-    at: int
+    section: str
     block: Json
     text: str
     tokens: int
-    turn_scoped: bool = False
-    verdict: Verdict | None = None
+    turn_scoped: bool = False  # its message is cleared at the next user message
+    verdict: Verdict | None = None  # only thinking has one
 
 
 def _definition(request: Request, tool: Json) -> str:
@@ -34,28 +33,28 @@ def render(request: Request, toolbox: Toolbox, binding: Binding) -> list[Item]:
     for tool in request.tools:
         if not is_deferred(tool):
             text = _definition(request, tool)
-            items.append(Item("tools", -1, tool, text, count_tokens(text)))
-    items += [Item("prompt", -1, block, *read(block)) for block in as_blocks(request.body.get("system"))]
-    verdicts = {(verdict.at, verdict.j): verdict for verdict in binding.verdicts}
-    last_user = next((message.at for message in reversed(request.live) if message.role == "user"), -1)
-    for message in request.live:
+            items.append(Item("tools", tool, text, count_tokens(text)))
+    items += [Item("prompt", block, *read_block(block)) for block in as_blocks(request.body.get("system"))]
+    verdicts = {verdict.path: verdict for verdict in binding.verdicts}
+    last_user = next((message.index for message in reversed(request.active) if message.role == "user"), -1)
+    for message in request.active:
         scoped = message.raw.get("clear_at") == "next_user_message"
-        if scoped and message.at < last_user:
+        if scoped and message.index < last_user:
             continue
         overhead = _TOKENS_PER_MESSAGE
-        for j, block in enumerate(message.blocks, message.offset):
+        for path, block in message.located():
             verdict = None
             if block["type"] in THINKING:
-                verdict = verdicts[message.at, j]
+                verdict = verdicts[path]
                 if not verdict.read:
                     continue
                 text, tokens = block.get("thinking", ""), verdict.tokens
             else:
-                text, tokens = read(block)
+                text, tokens = read_block(block)
                 if block["type"] != "text" and (loaded := _loaded_tools(request, toolbox, block)):
                     text, tokens = f"{text}\n{loaded}", tokens + count_tokens(loaded)
                 tokens, overhead = tokens + overhead, 0
-            items.append(Item(message.role, message.at, block, text, tokens, scoped, verdict))
+            items.append(Item(message.role, block, text, tokens, scoped, verdict))
     return items
 
 
@@ -63,7 +62,7 @@ def _loaded_tools(request: Request, toolbox: Toolbox, block: Json) -> str:
     """The definitions that a block brings in without spelling them out."""
     changes = [block] if block["type"] == "tool_addition" else block.get("tool_changes") or []
     added = [change["tool"] for change in changes if change["type"] == "tool_addition"]
-    keys = [*named_tools(block), *(referenced(tool) for tool in added if "definition" not in tool)]
+    keys = [*named_tools(block), *(referenced_key(tool) for tool in added if "definition" not in tool)]
     tools = [toolbox.declared[key] for key in keys if key in toolbox.declared]
     if block["type"] == "compaction":
         tools += [tool["definition"] for tool in added if "definition" in tool]
@@ -75,10 +74,10 @@ def size_of(items: list[Item]) -> int:
 
 
 def _effort(request: Request) -> str | None:
-    """A system message's effort takes hold with a user turn that has new input, which tool results are not."""
+    """The effort that a system message sets applies only once a user turn brings more than tool results."""
     effort: str | None = request.output_config.get("effort")
     waiting, new_input = effort, False
-    for message in request.live:
+    for message in request.active:
         if message.role == "system":
             waiting = (message.raw.get("output_config") or {}).get("effort") or waiting
         else:
@@ -92,7 +91,7 @@ def describe(seen: Seen, request: Request, toolbox: Toolbox, items: list[Item]) 
     """Fill in what Claude reads."""
     seen.passages = [item.text for item in items if item.text]
     seen.instructions = [
-        item.text for item in items if item.place in ("prompt", "system") and item.block["type"] == "text"
+        item.text for item in items if item.section in ("prompt", "system") and item.block["type"] == "text"
     ]
     seen.tools = toolbox.on_offer()
     seen.effort = _effort(request)

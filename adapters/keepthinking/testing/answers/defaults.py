@@ -24,10 +24,10 @@ _FORMATS = {
 
 
 def default_reply(request: Request, seen: Seen) -> Reply:
-    """Call a tool after a question, else answer. The answer quotes nothing, so it can't pass for a leak."""
+    """Call a tool after a question, else answer. The answer quotes nothing, so a test for leaks won't match it."""
     tools = {name: tool for name, tool in seen.tools.items() if "input_schema" in tool}
-    spoken = [message for message in request.live if message.role != "system"]
-    asked = spoken[-1].role == "user" and all(block["type"] != "tool_result" for block in spoken[-1].blocks)
+    last = [message for message in request.active if message.role != "system"][-1]
+    asked = last.role == "user" and all(block["type"] != "tool_result" for block in last.blocks)
     choice = request.tool_choice
     if tools and (request.forces_tool or (asked and choice["type"] != "none")):
         mentioned = [name for name in tools if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", seen.question)]
@@ -45,8 +45,8 @@ def default_reply(request: Request, seen: Seen) -> Reply:
 
 
 def default_summary(items: list[Item]) -> str:
-    """Short, but it quotes the range's codes and capitalised words, so that a test can follow one into a summary."""
-    text = "\n".join(item.text for item in items if item.at >= 0)
+    """Short, but it quotes codes and words in capitals, so that a test can follow one into a summary."""
+    text = "\n".join(item.text for item in items if item.section not in ("tools", "prompt"))
     words = [word[:40] for word in dict.fromkeys(_NOTABLE.findall(text))]
     if len(words) > _MAX_NOTABLE:
         words = words[: _MAX_NOTABLE // 2] + words[-_MAX_NOTABLE // 2 :]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..api.blocks import Json, read
+from ..api.blocks import Json, read_block
 from .context import Item, size_of
 
 _PLACEHOLDER = "[This tool result was cleared to save context.]"
@@ -32,16 +32,15 @@ def _clear_thinking(edit: Json, items: list[Item]) -> tuple[list[Item], int]:
     # A turn runs from one user input to the next, through any tool calls.
     turn, turns = 0, []
     for item in items:
-        turn += item.place == "user" and item.block["type"] != "tool_result"
+        turn += item.section == "user" and item.block["type"] != "tool_result"
         turns.append(turn)
     cleared = set(sorted({turn for item, turn in zip(items, turns, strict=True) if item.verdict})[: -keep["value"]])
-    return [item for item, turn in zip(items, turns, strict=True) if not (item.verdict and turn in cleared)], len(
-        cleared
-    )
+    kept = [item for item, turn in zip(items, turns, strict=True) if not (item.verdict and turn in cleared)]
+    return kept, len(cleared)
 
 
 def _clear_tool_uses(edit: Json, items: list[Item]) -> tuple[list[Item], int]:
-    calls = [item.block for item in items if item.place == "assistant" and item.block["type"] == "tool_use"]
+    calls = [item.block for item in items if item.section == "assistant" and item.block["type"] == "tool_use"]
     trigger = edit.get("trigger") or {"type": "input_tokens", "value": 100_000}
     if (len(calls) if trigger["type"] == "tool_uses" else size_of(items)) <= trigger["value"]:
         return items, 0
@@ -58,7 +57,7 @@ def _clear_tool_uses(edit: Json, items: list[Item]) -> tuple[list[Item], int]:
             block = {**block, "input": {}}
         else:
             return item
-        text, tokens = read(block)
+        text, tokens = read_block(block)
         return replace(item, block=block, text=text, tokens=tokens)
 
     return [clear(item) for item in items], len(cleared)

@@ -10,7 +10,7 @@ from ..api.blocks import Json, is_summary
 from ..api.errors import ApiError
 from ..api.models import PLATFORMS, find_model
 from ..api.streams import events_of, replay
-from ..checks.order import ending
+from ..checks.order import ending_digest
 from ..checks.request import Request
 from ..script import Fault, Reply, as_step
 from ..seen import Seen
@@ -30,15 +30,34 @@ class Outcome:
     error: ApiError | None = None
     events: list[Json] | None = None
     delay: float = 0.0
-    cut: bool = False
-    # Called if the client is still there after the delay.
-    delivered: Callable[[], None] | None = None
+    cut: bool = False  # the connection breaks before the response is complete
+    on_delivery: Callable[[], None] = lambda: None  # called if the client is still there after the delay
 
 
 def _error_of(fault: Fault, *, compacting: bool = False) -> ApiError:
     status = fault.status or 529
     code = fault.code or ("compaction_unavailable" if compacting and status == 529 else None)
     return ApiError(fault.message or _FAULT_MESSAGES.get(status, "A scripted error"), status=status, code=code)
+
+
+def _delay_or_fail(fault: Fault, seen: Seen, outcome: Outcome) -> None:
+    """Apply what a fault does before there is a response."""
+    outcome.delay += fault.delay
+    if fault.status and not fault.breaks_stream:
+        raise _error_of(fault, compacting=seen.kind == "compaction")
+
+
+def _break_response(fault: Fault, seen: Seen, outcome: Outcome) -> None:
+    if fault.cut_after is not None:
+        outcome.cut, seen.error = True, "The connection was cut."
+        if outcome.events is not None:
+            del outcome.events[fault.cut_after :]
+        return
+    error = _error_of(fault)
+    if outcome.events is None:
+        raise error
+    outcome.events[fault.error_after :] = [error.body()]
+    seen.error = error.message
 
 
 class Engine:
@@ -64,7 +83,8 @@ class Engine:
                 self.script.popleft()
         outcome = Outcome()
         try:
-            self._suffer(fault, seen, outcome)
+            if fault:
+                _delay_or_fail(fault, seen, outcome)
             if gateway:
                 gateway.check(seen.body, sent)
             exchange = Exchange(self._request(seen, version), seen, self.cache, self._paused, serial)
@@ -85,13 +105,6 @@ class Engine:
             raise ApiError(f"model: {seen.model}", status=404)
         return Request(seen.kind, seen.body, seen.betas, version, seen.model, model, settings)
 
-    @staticmethod
-    def _suffer(fault: Fault | None, seen: Seen, outcome: Outcome) -> None:
-        if fault:
-            outcome.delay += fault.delay
-            if fault.status and not fault.breaks_stream:
-                raise _error_of(fault, compacting=seen.kind == "compaction")
-
     def _respond(self, exchange: Exchange, seen: Seen, fault: Fault | None, outcome: Outcome, *, stream: bool) -> None:
         recorded = None
         message: Json | None
@@ -103,18 +116,18 @@ class Engine:
             step = self._next_step(seen, fault, outcome)
             if isinstance(step, Fault):
                 fault = step
-                self._suffer(fault, seen, outcome)
+                _delay_or_fail(fault, seen, outcome)
             reply = step if isinstance(step, Reply) else default_reply(exchange.request, seen)
             message = exchange.answer(reply)
             if reply.events and len(message["content"]) == len(reply.blocks()):
                 recorded = replay(reply.events, message)
             if message["stop_reason"] == "pause_turn":
-                self._paused.add(ending(message["content"]))
+                self._paused.add(ending_digest(message["content"]))
         seen.response, seen.usage, outcome.body = message, message.get("usage", {}), message
         if stream:
-            outcome.events = list(recorded or events_of(message, exchange.first_report))
+            outcome.events = list(recorded or events_of(message, exchange.before_fallback))
         if fault and fault.breaks_stream:
-            self._break(fault, seen, outcome)
+            _break_response(fault, seen, outcome)
 
     def _next_step(self, seen: Seen, fault: Fault | None, outcome: Outcome) -> Reply | Fault | None:
         """A reply that a fault breaks, or that the client doesn't wait for, stays in the script for the next try."""
@@ -125,7 +138,7 @@ class Engine:
             if fault and isinstance(step, Fault):
                 step = next((later for later in self.script if isinstance(later, Reply)), None)
             elif fault and step and not fault.breaks_stream:
-                outcome.delivered = lambda: self._use_up(step)
+                outcome.on_delivery = lambda: self._use_up(step)
         if step is None and self.settings.rule and (ruled := self.settings.rule(seen)) is not None:
             return as_step(ruled)
         return step
@@ -142,22 +155,9 @@ class Engine:
         with self._lock:
             step = self.summaries.popleft() if self.summaries else Fault()
         if isinstance(step, Fault):
-            self._suffer(step, seen, outcome)
+            _delay_or_fail(step, seen, outcome)
             return exchange.summarise(exchange.default_summary()), step if step.breaks_stream else fault
         if isinstance(step, Reply):
             summary = next((block["content"] for block in step.blocks() if is_summary(block)), None)
             return exchange.summarise(summary, step.stop_reason or "end_turn"), fault
         return exchange.summarise(step), fault
-
-    @staticmethod
-    def _break(fault: Fault, seen: Seen, outcome: Outcome) -> None:
-        if fault.cut_after is not None:
-            outcome.cut, seen.error = True, "The connection was cut."
-            if outcome.events is not None:
-                del outcome.events[fault.cut_after :]
-            return
-        error = _error_of(fault)
-        if outcome.events is None:
-            raise error
-        outcome.events[fault.error_after :] = [error.body()]
-        seen.error = error.message

@@ -5,21 +5,22 @@ from collections.abc import Container
 from dataclasses import replace
 
 from ..api import betas
-from ..api.blocks import CALLS, THINKING, Json, count_tokens, digest, is_summary, lost_in_fallback, read, without
+from ..api.blocks import CALLS, THINKING, Json, count_tokens, digest, is_summary, lost_in_fallback, read_block, without
 from ..api.errors import ApiError
 from ..api.models import find_model
-from ..checks.binding import Binding, open_seal
+from ..checks.binding import Binding, check_summary
 from ..checks.order import check_order
 from ..checks.parameters import check_parameters
 from ..checks.request import Request
-from ..checks.shapes import check_shapes, remember
+from ..checks.shapes import accept_back, check_shapes
 from ..checks.toolbox import Toolbox
 from ..script import Reply, thinking
 from ..seen import Seen
-from .cache import Bill, Cache, breakpoints
+from .cache import Bill, Cache, check_breakpoints
 from .context import describe, describe_arrival, render, size_of
 from .defaults import default_summary
 from .editing import apply_edits
+from .signing import sign_summary, sign_thinking
 
 _ID_PREFIXES = {"tool_use": "toolu", "server_tool_use": "srvtoolu", "mcp_tool_use": "mcptoolu"}
 
@@ -32,34 +33,33 @@ class Exchange:
         check_parameters(request)
         check_shapes(request)
         describe_arrival(seen, request)
-        self._seal = open_seal(request)
+        self._summary = check_summary(request)
         check_order(request, paused)
         self._read(request)
         binding = self._binding
-        seen.mismatch = binding.mismatch
-        if refusal := binding.refusal():
-            raise refusal
+        seen.mismatch = binding.first_mismatch.difference if binding.first_mismatch else None
+        binding.refuse_mismatch()
         seen.thinking_dropped = sum(not verdict.read for verdict in binding.verdicts)
         window = request.settings.window or request.model.window
         if seen.input_tokens > window and request.kind != "count_tokens":
             raise ApiError(f"prompt is too long: {seen.input_tokens} tokens > {window} maximum")
-        self._report = binding.transformations()
-        # The report as it stood before a fallback to another model.
-        self.first_report: list[Json] | None = None
+        self._transformations = binding.transformations()
+        # What `input_transformations` held until a fallback model took over in the middle of the reply.
+        self.before_fallback: list[Json] | None = None
         self._iterations: list[Json] = []
-        self._opening: list[Json] = []
-        self._applied = self._edits
-        # With the history in it, ids stay unique when a second fake carries a conversation on.
+        self._threshold_summary: list[Json] = []
+        self._applied_edits = self._edits  # kept even if a threshold compaction makes `_read` run again
+        # The seed of the reply's ids. The history keeps them unique when a second fake carries a conversation on.
         self._nonce = f"{serial}:{binding.prefix.history.hex()}:{binding.prefix.system.hex()}"
 
     def _read(self, request: Request) -> None:
         self.request = request
         self._toolbox = Toolbox(request)
-        self._binding = Binding(request, self._toolbox, self._seal)
+        self._binding = Binding(request, self._toolbox, self._summary)
         whole = render(request, self._toolbox, self._binding)
         self._unedited_size = size_of(whole)
         self._items, self._edits = apply_edits(request.edits, whole)
-        self._points = breakpoints(request, self._items)
+        self._breakpoints = check_breakpoints(request, self._items)
         describe(self._seen, request, self._toolbox, self._items)
 
     def count(self) -> Json:
@@ -72,14 +72,14 @@ class Exchange:
         return default_summary(self._items)
 
     def summarise(self, summary: str | None, stop_reason: str = "max_tokens") -> Json:
-        """Answer an on-demand compaction. Nothing promises that it uses the cache, so it doesn't."""
+        """Answer an on-demand compaction. Anthropic doesn't say that one uses the cache, so here it doesn't."""
         tokens, limit = count_tokens(summary or ""), self.request.body["max_tokens"]
         content = []
         if summary is not None and tokens <= limit:
             block: Json = {"type": "compaction", "content": summary}
             if betas.INLINE_TOOLS in self.request.betas and (changes := self._toolbox.changes()):
                 block["tool_changes"] = changes
-            self._binding.seal(block)
+            sign_summary(self._binding, block)
             content, stop_reason = [block], "compaction"
         self._charge("compaction", Bill(self._seen.input_tokens), min(tokens, limit))
         return self._message(content, stop_reason, Bill(0).usage(0))
@@ -93,8 +93,8 @@ class Exchange:
         self._charge("compaction", self._bill(), count_tokens(block["content"]))
         if edit.get("pause_after_compaction"):
             return self._message([block], "compaction", Bill(0).usage(0))
-        self._opening = [block]
-        self._read(self.request.behind(block))
+        self._threshold_summary = [block]
+        self._read(self.request.after_summary(block))
         return None
 
     def answer(self, reply: Reply) -> Json:
@@ -102,17 +102,17 @@ class Exchange:
         model_id = self._sign(content, reply)
         made = self._seen.thinking_made = sum(block["type"] in THINKING for block in content)
         thought = made * self.request.settings.thinking_tokens
-        output = thought + sum(read(block)[1] for block in content if block["type"] not in (*THINKING, "compaction"))
+        written = sum(read_block(block)[1] for block in content if block["type"] not in (*THINKING, "compaction"))
         fell_back = any(block["type"] == "fallback" for block in content)
-        usage = self._charge("fallback_message" if fell_back else "message", self._bill(), max(1, output))
+        usage = self._charge("fallback_message" if fell_back else "message", self._bill(), max(1, thought + written))
         if made:
             usage["output_tokens_details"] = {"thinking_tokens": thought}
         lost = lost_in_fallback(content)
         calls = any(block["type"] == "tool_use" and j not in lost for j, block in enumerate(content))
         message = self._message(content, reply.stop_reason or ("tool_use" if calls else "end_turn"), usage)
         if reply.recording is not None:
-            ours: Json = {key: message[key] for key in ("content", "input_transformations") if key in message}
-            message = {**json.loads(json.dumps(without(reply.recording, "input_transformations"))), **ours}
+            generated: Json = {key: message[key] for key in ("content", "input_transformations") if key in message}
+            message = {**json.loads(json.dumps(without(reply.recording, "input_transformations"))), **generated}
         return {**message, "model": model_id, **reply.fields}
 
     def _compose(self, reply: Reply) -> list[Json]:
@@ -134,44 +134,46 @@ class Exchange:
                 {"type": "mcp_tool_listing", "mcp_server_name": server, "tools": request.mcp_list(server)}
                 for server in self._toolbox.unpinned_servers()
             ]
-        return [*self._opening, *json.loads(json.dumps(listings)), *content]
+        return [*self._threshold_summary, *json.loads(json.dumps(listings)), *content]
 
     def _sign(self, content: list[Json], reply: Reply) -> str:
-        """Sign each block against the prefix that it will be replayed behind. Gives the model that finished."""
+        """Sign each block with the prefix that it will have when it is sent back. Gives the model that finished."""
         request, binding = self.request, self._binding
         listed = {block["mcp_server_name"]: block["tools"] for block in content if block["type"] == "mcp_tool_listing"}
         if any(tools != request.mcp_list(server) for server, tools in listed.items()):
-            request = replace(request, listed=listed)
-            binding = Binding(request, Toolbox(request), self._seal)
+            request = replace(request, listed_by_reply=listed)
+            binding = Binding(request, Toolbox(request), self._summary)
         if content and is_summary(content[0]) and content[0].get("signature"):
-            binding.seal(content[0])
+            sign_summary(binding, content[0])
             return request.model_id
-        binding.prefix.open(len(request.messages), {"role": "assistant"})
+        binding.prefix.start_message(len(request.messages), {"role": "assistant"})
         model_id = reply.model or request.model_id
         lost = lost_in_fallback(content)
         for j, block in enumerate(content):
             if block["type"] in THINKING:
                 producer = find_model(model_id) or request.model
-                binding.sign(content, j, producer, self._nonce, edited=bool(self._applied), chained=j not in lost)
+                block_id = sign_thinking(binding, content, j, producer, self._nonce, edited=bool(self._applied_edits))
+                if j not in lost:  # a lost block is never sent back, so it can't be the next one's predecessor
+                    binding.last_valid_id = block_id
             elif is_summary(block):
-                request = request.behind(block)
+                request = request.after_summary(block)
                 binding = Binding(request, Toolbox(request), None)
             elif j not in lost:
                 binding.prefix.add(block)
             if block["type"] == "fallback":
                 model_id = block["to"].get("model") or model_id
-                self._hand_over(model_id, in_the_middle=j > 0)
+                self._fall_back(model_id, in_the_middle=j > 0)
         return model_id
 
-    def _hand_over(self, model_id: str, *, in_the_middle: bool) -> None:
-        """After a fallback, the report is about what the new model could read."""
-        if in_the_middle and self.first_report is None:
-            self.first_report = self._report
+    def _fall_back(self, model_id: str, *, in_the_middle: bool) -> None:
+        """After a fallback, `input_transformations` is about what the new model could read."""
+        if in_the_middle and self.before_fallback is None:
+            self.before_fallback = self._transformations
         request = replace(self.request, model=find_model(model_id) or self.request.model)
-        self._report = Binding(request, self._toolbox, self._seal).transformations()
+        self._transformations = Binding(request, self._toolbox, self._summary).transformations()
 
     def _bill(self) -> Bill:
-        return self._cache.bill(self.request, self._toolbox, self._items, self._points)
+        return self._cache.bill(self.request, self._toolbox, self._items, self._breakpoints)
 
     def _charge(self, kind: str, bill: Bill, output_tokens: int) -> Json:
         self._seen.cost += bill.cost
@@ -180,7 +182,7 @@ class Exchange:
 
     def _message(self, content: list[Json], stop_reason: str, usage: Json) -> Json:
         request, gateway = self.request, self.request.settings.gateway
-        remember(request.settings.returned, content)
+        accept_back(request.settings.returned, content)
         usage = {**usage, "service_tier": "batch" if request.kind == "batch" else "standard", "inference_geo": "global"}
         if request.betas & {betas.ON_DEMAND, betas.THRESHOLD} or self._iterations[-1]["type"] != "message":
             usage["iterations"] = self._iterations
@@ -196,10 +198,10 @@ class Exchange:
             "stop_details": None,
             "usage": usage,
         }
-        # Nothing promises that a batch result carries the report.
+        # Anthropic doesn't say that a batch result has `input_transformations`, so here it has none.
         hidden = request.kind == "batch" or (gateway and gateway.drops_transformations)
         if betas.BINDING in request.betas and not hidden:
-            message["input_transformations"] = self._report
+            message["input_transformations"] = self._transformations
         if request.body.get("context_management") is not None:
-            message["context_management"] = {"applied_edits": self._applied}
+            message["context_management"] = {"applied_edits": self._applied_edits}
         return message

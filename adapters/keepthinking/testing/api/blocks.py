@@ -67,7 +67,7 @@ def count_tokens(text: str) -> int:
     return (len(text) + 3) // 4
 
 
-def read(block: Json) -> tuple[str, int]:
+def read_block(block: Json) -> tuple[str, int]:
     """The text that Claude reads in a block, and its tokens."""
     kind = block.get("type")
     if kind == "text":
@@ -89,12 +89,12 @@ def read(block: Json) -> tuple[str, int]:
 def _read_all(content: Any) -> tuple[str, int]:
     if isinstance(content, str):
         return content, count_tokens(content)
-    parts = [read(block) for block in as_blocks(content)]
+    parts = [read_block(block) for block in as_blocks(content)]
     return "\n".join(text for text, _ in parts), sum(tokens for _, tokens in parts)
 
 
 def lost_in_fallback(content: list[Json]) -> set[int]:
-    """Where a turn has blocks that must not be replayed, because the model that wrote them handed over."""
+    """The indexes of the blocks that must not be sent back, because a fallback model took over from their author."""
     last = max((j for j, block in enumerate(content) if block["type"] == "fallback"), default=0)
     answered = {block.get("tool_use_id") for block in content} if last else set()
     return {

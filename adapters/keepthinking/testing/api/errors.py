@@ -1,5 +1,6 @@
 """The API's errors."""
 
+from collections.abc import Set
 from typing import Any
 
 _TYPES = {
@@ -35,13 +36,18 @@ def extra_input(path: str) -> ApiError:
     return ApiError(f"{path}: Extra inputs are not permitted")
 
 
+def expect_only(value: dict[str, Any], allowed: Set[str], path: str) -> None:
+    if extra := value.keys() - allowed:
+        raise extra_input(f"{path}.{min(extra)}")
+
+
 def unknown_tag(
     path: str, tag: object, expected: str = "'document', 'image', 'text', 'thinking', 'tool_use'"
 ) -> ApiError:
     return ApiError(f"{path}: Input tag '{tag}' found using 'type' does not match any of the expected tags: {expected}")
 
 
-def unexpected_betas(values: set[str] | frozenset[str]) -> ApiError:
+def unexpected_betas(values: Set[str]) -> ApiError:
     quoted = ", ".join(f"`{value}`" for value in sorted(values))
     return ApiError(
         f"Unexpected value(s) {quoted} for the `anthropic-beta` header. "

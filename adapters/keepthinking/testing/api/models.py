@@ -10,8 +10,8 @@ from . import betas
 @dataclass(frozen=True)
 class Model:
     name: str = ""
-    # The prefix check with the setting unset: "strict" always refuses, "lenient" depends on the account.
-    check: str | None = None
+    # Invalid thinking, unless the request says otherwise: "strict" refuses it, "lenient" goes by the account.
+    prefix_check: str | None = None
     # The models that can read this model's thinking besides itself; None is all of them.
     readers: tuple[str, ...] | None = None
     account_bound: bool = False
@@ -32,8 +32,8 @@ class Model:
 _5_2 = ("fable-5-2", "mythos-5-2")
 _5_1 = ("fable-5-1", "mythos-5-1", *_5_2)
 _5_0 = ("fable-5", "mythos-5", *_5_1)
-_STRICT = Model(check="strict", readers=(), message_effort=True, forced_tool=False)
-_LENIENT = replace(_STRICT, check="lenient")
+_STRICT = Model(prefix_check="strict", readers=(), message_effort=True, forced_tool=False)
+_LENIENT = replace(_STRICT, prefix_check="lenient")
 _CAN_DISABLE = ("adaptive", "disabled")
 _4_8 = Model(thinking_types=_CAN_DISABLE, thinks_by_default=False, cache_minimum=1024)
 _4_6 = replace(_4_8, system_messages=False, thinking_types=("adaptive", "enabled", "disabled"))
@@ -81,7 +81,7 @@ def _version(name: str) -> tuple[int, ...]:
 
 @lru_cache(maxsize=256)
 def find_model(model_id: str) -> Model | None:
-    """The model behind an id of any platform. One that the table lacks is like the last of its family before it."""
+    """The model behind an id of any platform. A version that the table lacks acts like the one before it."""
     match = _ID.search(model_id)
     if not match:
         return replace(_OLDER, name="sonnet-3") if _CLAUDE_3.search(model_id) else None

@@ -27,7 +27,7 @@ def _split(block: Json) -> tuple[Json, list[Json]]:
         deltas = [{"type": "thinking_delta", "thinking": piece} for piece in _pieces(block["thinking"]) or [""]]
         deltas.append({"type": "signature_delta", "signature": block["signature"]})
         return {**block, "thinking": "", "signature": ""}, deltas
-    # A call made from code arrives whole.
+    # Only a direct call streams its input. One that Claude makes from code execution arrives whole.
     if kind in CALLS and (block.get("caller") or {}).get("type", "direct") == "direct":
         pieces = _pieces(json.dumps(block["input"], ensure_ascii=False)) if block["input"] else []
         return {**block, "input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in ["", *pieces]]
@@ -36,8 +36,8 @@ def _split(block: Json) -> tuple[Json, list[Json]]:
     return block, []
 
 
-def events_of(message: Json, first_report: list[Json] | None = None) -> Iterator[Json]:
-    """`first_report` is what `input_transformations` held before a fallback in the middle of the stream."""
+def events_of(message: Json, before_fallback: list[Json] | None = None) -> Iterator[Json]:
+    """`before_fallback` is what `input_transformations` held until a fallback model took over in mid-stream."""
     usage = message["usage"]
     ending = {key: message[key] for key in _AT_THE_END if key in message}
     opening = {
@@ -52,8 +52,8 @@ def events_of(message: Json, first_report: list[Json] | None = None) -> Iterator
     closing = {"type": "message_delta", "delta": ending, "usage": without(usage, *_ONLY_AT_THE_START)}
     if "context_management" in message:
         closing["context_management"] = message["context_management"]
-    if first_report is not None and "input_transformations" in message:
-        opening["input_transformations"] = first_report
+    if before_fallback is not None and "input_transformations" in message:
+        opening["input_transformations"] = before_fallback
         closing["input_transformations"] = message["input_transformations"]
     yield {"type": "message_start", "message": opening}
     for index, block in enumerate(message["content"]):
@@ -96,7 +96,7 @@ def assemble(events: list[Json]) -> Json:
 
 
 def replay(events: list[Json], message: Json) -> Iterator[Json]:
-    """Recorded events, with the model, the report and the signatures of `message`."""
+    """Recorded events, with the model, the `input_transformations` and the signatures of `message`."""
     content = message["content"]
 
     def signed(block: Json, index: int) -> Json:

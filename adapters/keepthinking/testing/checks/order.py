@@ -1,9 +1,9 @@
 """The rules for the order of messages: where system messages go, how tool calls pair up, how a request ends."""
 
-from collections.abc import Container
-from itertools import groupby
+from collections.abc import Container, Iterable
+from itertools import chain, groupby
 
-from ..api.blocks import SERVER_CALLS, TOOL_CHANGES, Json, digest, is_server_result, lost_in_fallback, read
+from ..api.blocks import SERVER_CALLS, TOOL_CHANGES, Json, digest, is_server_result, lost_in_fallback, read_block
 from ..api.errors import ApiError
 from .request import Message, Request
 
@@ -11,23 +11,24 @@ _ANYWHERE = "; the directive-only form (content: [] with output_config) is accep
 
 
 def check_order(request: Request, paused: Container[bytes]) -> None:
-    """`paused` holds the `ending` of each turn that the fake has paused."""
+    """`paused` holds the `ending_digest` of each turn that the fake has paused."""
     _check_placement(request.messages)
-    # An effort-only system message may go anywhere, and neighbours of one role are one turn.
-    spoken = [message for message in request.live if message.role != "system"]
-    turns = [list(turn) for _, turn in groupby(spoken, key=lambda message: message.role)]
+    # The API reads neighbours of one role as one turn, even if an effort-only system message comes between them.
+    conversation = [message for message in request.active if message.role != "system"]
+    turns = [list(turn) for _, turn in groupby(conversation, key=lambda message: message.role)]
     _check_pairing(turns)
     if request.compacts and not turns:
         raise ApiError("compaction: there is nothing to summarize", code="compaction_nothing_to_summarize")
     if not turns:
         raise ApiError("messages: at least one user or assistant message is required")
-    last = next((message for message in reversed(request.live) if message.blocks), turns[-1][-1])
+    last = next((message for message in reversed(request.active) if message.blocks), turns[-1][-1])
     if turns[-1][0].role == "assistant" and request.kind != "count_tokens":
         _check_ending(request, turns[-1], last, paused)
 
 
-def ending(content: list[Json]) -> bytes:
-    return digest(read(content[-1])[0]) if content else b""
+def ending_digest(content: list[Json]) -> bytes:
+    """Identifies a paused turn by its last block, to tell its resumption from a prefill."""
+    return digest(read_block(content[-1])[0]) if content else b""
 
 
 def _check_placement(messages: list[Message]) -> None:
@@ -35,7 +36,7 @@ def _check_placement(messages: list[Message]) -> None:
         group = list(members)
         if not is_system or not any(message.blocks for message in group):
             continue
-        first, after = group[0].at, group[-1].at + 1
+        first, after = group[0].index, group[-1].index + 1
         if first == 0:
             raise ApiError(f"messages.0: use the top-level 'system' parameter for the initial system prompt{_ANYWHERE}")
         before = messages[first - 1]
@@ -53,69 +54,65 @@ def _check_placement(messages: list[Message]) -> None:
             )
 
 
-def _unanswered(at: int, ids: list[str]) -> ApiError:
+def _unanswered(index: int, calls: Iterable[str]) -> ApiError:
+    ids = ", ".join(calls)
     return ApiError(
-        f"messages.{at}: `tool_use` ids were found without `tool_result` blocks immediately after: {', '.join(ids)}. "
+        f"messages.{index}: `tool_use` ids were found without `tool_result` blocks immediately after: {ids}. "
         "Each `tool_use` block must have a corresponding `tool_result` block in the next message."
     )
 
 
 def _check_pairing(turns: list[list[Message]]) -> None:
     used: set[str] = set()
-    waiting: dict[str, int] = {}
-    only_results = False
+    waiting: dict[str, int] = {}  # the id of each call that has no result yet, and the index of its message
+    server_is_running = False
     for turn in turns:
         if turn[0].role == "assistant":
-            only_results = _open_calls(turn, waiting, used)
+            server_is_running = _open_calls(turn, waiting, used)
             continue
         answered: set[str] = set()
-        for message in turn:
-            for j, block in enumerate(message.blocks, message.offset):
-                if block["type"] == "tool_result":
-                    call = block["tool_use_id"]
-                    if call in answered:
-                        raise ApiError(
-                            f"messages.{message.at}.content.{j}: each tool_use must have a single result. "
-                            f"Found multiple `tool_result` blocks with id: {call}"
-                        )
-                    if waiting.pop(call, None) is None:
-                        raise ApiError(
-                            f"messages.{message.at}.content.{j}: unexpected `tool_use_id` found in `tool_result` "
-                            f"blocks: {call}. Each `tool_result` block must have a corresponding `tool_use` block in "
-                            "the previous message."
-                        )
-                    answered.add(call)
-                elif waiting:
-                    raise _unanswered(min(waiting.values()), list(waiting))
-                elif only_results:
+        for path, block in chain.from_iterable(message.located() for message in turn):
+            if block["type"] == "tool_result":
+                call = block["tool_use_id"]
+                if call in answered:
                     raise ApiError(
-                        f"messages.{message.at}.content.{j}: only `tool_result` blocks are permitted while a server "
-                        "tool call is unanswered"
+                        f"{path}: each tool_use must have a single result. "
+                        f"Found multiple `tool_result` blocks with id: {call}"
                     )
+                if waiting.pop(call, None) is None:
+                    raise ApiError(
+                        f"{path}: unexpected `tool_use_id` found in `tool_result` blocks: {call}. "
+                        "Each `tool_result` block must have a corresponding `tool_use` block in the previous message."
+                    )
+                answered.add(call)
+            elif waiting:
+                break  # the results must come before any other block
+            elif server_is_running:
+                raise ApiError(
+                    f"{path}: only `tool_result` blocks are permitted while a server tool call is unanswered"
+                )
         if waiting:
-            raise _unanswered(min(waiting.values()), list(waiting))
+            raise _unanswered(min(waiting.values()), waiting)
 
 
 def _open_calls(turn: list[Message], waiting: dict[str, int], used: set[str]) -> bool:
     """Note the client calls of an assistant turn. True if a server tool is still running at its end."""
     running: set[str] = set()
     for message in turn:
-        for j, block in enumerate(message.blocks, message.offset):
+        for path, block in message.located():
             kind = block["type"]
             if kind == "tool_use":
                 if block["id"] in used:
-                    raise ApiError(f"messages.{message.at}.content.{j}: `tool_use` ids must be unique")
+                    raise ApiError(f"{path}: `tool_use` ids must be unique")
                 used.add(block["id"])
-                waiting[block["id"]] = message.at
+                waiting[block["id"]] = message.index
                 if (block.get("caller") or {}).get("type", "direct") != "direct":
                     running.add(block["id"])
             elif kind in SERVER_CALLS:
                 running.add(block["id"])
             elif kind == "fallback" and (lost := lost_in_fallback(message.blocks)):
-                raise ApiError(
-                    f"messages.{message.at}.content.{min(lost) + message.offset}: "
-                    f"`{message.blocks[min(lost)]['type']}` blocks before the last `fallback` block must be omitted"
-                )
+                path, first = list(message.located())[min(lost)]
+                raise ApiError(f"{path}: `{first['type']}` blocks before the last `fallback` block must be omitted")
             elif "tool_use_id" in block:
                 running.discard(block["tool_use_id"])
     return bool(running)
@@ -127,13 +124,13 @@ def _check_ending(request: Request, turn: list[Message], last: Message, paused: 
     if not blocks:
         return
     calls = [block["id"] for block in blocks if block["type"] == "tool_use"]
-    unfinished = blocks[-1]["type"] in SERVER_CALLS or is_server_result(blocks[-1]) or ending(blocks) in paused
+    unfinished = blocks[-1]["type"] in SERVER_CALLS or is_server_result(blocks[-1]) or ending_digest(blocks) in paused
     if request.compacts:
         if calls or unfinished:
             raise ApiError("compaction: the last assistant turn is unfinished", code="compaction_incomplete_turn")
         return
     if calls:
-        raise _unanswered(turn[-1].at, calls)
+        raise _unanswered(turn[-1].index, calls)
     after_threshold = blocks[-1]["type"] == "compaction" and not blocks[-1].get("signature")
     if not (unfinished or after_threshold or request.model.prefill or last.role != "assistant"):
         raise ApiError(

@@ -2,10 +2,10 @@
 
 from ..api import betas
 from ..api.blocks import Json
-from ..api.errors import ApiError, expect, extra_input, unexpected_betas, unknown_tag
+from ..api.errors import ApiError, expect, expect_only, extra_input, unexpected_betas, unknown_tag
 from .request import Request
 
-EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _SAMPLING = ("temperature", "top_p", "top_k")
 _NO_SAMPLING_SINCE = "2026-10-21"
 _PARAMETERS = {
@@ -16,11 +16,8 @@ _PARAMETERS = {
     *("server_timeout_minutes", "service_tier", "speed", "stop_sequences", "stream", "system", "thinking"),
     *("tool_choice", "tools", "user_profile_id"),
 }
-_TYPES = {
-    **dict.fromkeys(("cache_control", "compaction", "context_management", "metadata", "output_config"), dict),
-    **dict.fromkeys(("thinking", "tool_choice"), dict),
-    **dict.fromkeys(("mcp_servers", "stop_sequences", "tools"), list),
-}
+_OBJECTS = ("cache_control", "compaction", "context_management", "metadata", "output_config", "thinking", "tool_choice")
+_LISTS = ("mcp_servers", "stop_sequences", "tools")
 _NEEDS_BETA = {
     "context_management": frozenset({betas.EDITING, betas.THRESHOLD}),
     "fallbacks": betas.FALLBACK,
@@ -40,8 +37,8 @@ def check_parameters(request: Request) -> None:
     for name, value in body.items():
         if name not in _PARAMETERS or (name in _NEEDS_BETA and value and not _NEEDS_BETA[name] & request.betas):
             raise extra_input(name)
-        if name in _TYPES and value is not None:
-            expect(value, _TYPES[name], name)
+        if name in _OBJECTS + _LISTS and value is not None:
+            expect(value, dict if name in _OBJECTS else list, name)
         if name in _SAMPLING and request.version >= _NO_SAMPLING_SINCE:
             raise ApiError(f"`{name}` is not supported in API version {request.version}.")
     if request.kind != "count_tokens":
@@ -50,14 +47,18 @@ def check_parameters(request: Request) -> None:
         raise extra_input(name)
     if body.get("cache_control") and not request.platform.automatic_cache:
         raise extra_input("cache_control")
-    if request.output_config.get("effort") not in (None, *EFFORTS):
-        raise ApiError("output_config.effort: Input should be 'low', 'medium', 'high', 'xhigh' or 'max'")
+    check_effort(request.output_config, "output_config")
     if body.get("thinking") is not None:
         _check_thinking(request, body["thinking"])
     _check_tool_choice(request)
     _check_edits(request)
     if request.compacts:
         _check_compaction(request)
+
+
+def check_effort(output_config: Json, path: str) -> None:
+    if output_config.get("effort") not in (None, *_EFFORTS):
+        raise ApiError(f"{path}.effort: Input should be 'low', 'medium', 'high', 'xhigh' or 'max'")
 
 
 def _check_thinking(request: Request, thinking: Json) -> None:
@@ -69,8 +70,7 @@ def _check_thinking(request: Request, thinking: Json) -> None:
         allowed |= {"display", "budget_tokens"} if kind == "enabled" else {"display"}
         if betas.BINDING in request.betas:
             allowed.add("block_binding")
-    if extra := sorted(thinking.keys() - allowed):
-        raise extra_input(f"thinking.{kind}.{extra[0]}")
+    expect_only(thinking, allowed, f"thinking.{kind}")
     if (binding := thinking.get("block_binding")) is not None:
         path = f"thinking.{kind}.block_binding"
         expect(binding, dict, path)
@@ -133,8 +133,7 @@ def _check_compaction(request: Request) -> None:
     compaction = body["compaction"]
     if compaction.get("type") != "summarize":
         raise unknown_tag("compaction", compaction.get("type"), "'summarize'")
-    if extra := sorted(compaction.keys() - {"type", "instructions"}):
-        raise extra_input(f"compaction.{extra[0]}")
+    expect_only(compaction, {"type", "instructions"}, "compaction")
     if len(compaction.get("instructions") or "") > 16_384:
         raise ApiError("compaction.instructions: String should have at most 16384 characters")
     conflicts = {

@@ -10,11 +10,11 @@ from typing import Any
 
 from ..api.blocks import TOOL_CHANGES, Json, as_blocks, digest, named_tools, sorted_json, without
 from .request import Request
-from .signatures import Seal
-from .toolbox import Toolbox, referenced
+from .signatures import SummarySignature
+from .toolbox import Toolbox, referenced_key
 
 _WHOLE_FLOAT = re.compile(r"\d(?:\.0|e\+\d+)[,\]}]")
-_TRAIL = 8
+_CHECKPOINTS = 8
 
 
 def _number(source: str) -> float:
@@ -33,38 +33,33 @@ def _is_ignored(block: Json) -> bool:
 
 
 class Prefix:
-    """A running fingerprint. Behind an on-demand compaction block it carries on from the range that was summarised."""
+    """A running fingerprint. After an on-demand compaction block it carries on from the summarised messages."""
 
-    def __init__(self, request: Request, toolbox: Toolbox, seal: Seal | None) -> None:
+    def __init__(self, request: Request, toolbox: Toolbox, summary: SummarySignature | None) -> None:
         self._request = request
         self._deferred = {key: tool for key, tool in toolbox.declared.items() if tool.get("defer_loading")}
-        self.named: set[str] = set()
+        self.named_tools: set[str] = set()
         self.system = digest(canonical(self._blocks(request.body.get("system"))))
-        self.tools = digest(
-            canonical(
-                [
-                    {key: self._tool(tool) for key, tool in toolbox.declared.items() if key not in self._deferred},
-                    request.body.get("tools") == [],
-                    toolbox.first_tool_is_inline and "first_inline_tool" in request.settings.harsh,
-                    self._servers_without_toolsets(toolbox),
-                ]
-            )
-        )
-        self.history = bytes.fromhex(seal.history) if seal else bytes(16)
-        self.length = seal.length if seal else 0
-        # Two bytes of the fingerprint as each message opened, and where that message is in this request.
-        self._earlier = bytes.fromhex(seal.trail) if seal else bytes(2 * _TRAIL)
-        self._marks: list[bytes] = []
-        self._places: list[int] = []
+        loaded = {key: self._tool(tool) for key, tool in toolbox.declared.items() if key not in self._deferred}
+        explicitly_empty = request.body.get("tools") == []
+        first_is_inline = toolbox.first_tool_is_inline and "first_inline_tool" in request.settings.harsh
+        self.tools = digest(canonical([loaded, explicitly_empty, first_is_inline, self._bare_servers(toolbox)]))
+        self.history = bytes.fromhex(summary.history) if summary else bytes(16)
+        self.message_count = summary.message_count if summary else 0
+        # A checkpoint is two bytes of the fingerprint at the start of a message. A signature holds the last eight, so
+        # that an error can say which message changed.
+        self._earlier = bytes.fromhex(summary.checkpoints) if summary else bytes(2 * _CHECKPOINTS)
+        self._recent: list[bytes] = []
+        self._indexes: list[int] = []  # the message of each checkpoint in `_recent`
 
     @property
-    def trail(self) -> bytes:
-        return (self._earlier + b"".join(self._marks[-_TRAIL:]))[-2 * _TRAIL :]
+    def checkpoints(self) -> bytes:
+        return (self._earlier + b"".join(self._recent[-_CHECKPOINTS:]))[-2 * _CHECKPOINTS :]
 
-    def open(self, at: int, message: Json) -> None:
-        self._marks.append(self.history[:2])
-        self._places.append(at)
-        self.length += 1
+    def start_message(self, index: int, message: Json) -> None:
+        self._recent.append(self.history[:2])
+        self._indexes.append(index)
+        self.message_count += 1
         self._feed(message["role"] if len(message) <= 2 else canonical(without(message, "content")))
 
     def add(self, block: Json) -> None:
@@ -78,28 +73,29 @@ class Prefix:
         self._feed(canonical(self._block(block)))
         if self._deferred:
             # A deferred tool joins the fingerprint where something first names it.
-            names = [referenced(block["tool"])] if kind in TOOL_CHANGES else named_tools(block)
+            names = [referenced_key(block["tool"])] if kind in TOOL_CHANGES else named_tools(block)
             for name in [block["name"]] if kind == "tool_use" else names:
                 if name in self._deferred:
-                    self.named.add(name)
+                    self.named_tools.add(name)
                     self._feed(self.deferred_digest([name]))
 
     def deferred_digest(self, names: list[str]) -> str:
         return digest(canonical([self._tool(self._deferred.get(name, {})) for name in names])).hex()
 
-    def first_difference(self, trail: bytes, length: int) -> int | None:
-        """The first message that differs from a history with this trail, if the trail reaches back that far."""
-        hidden = self.length - len(self._marks)
-        for n in range(max(length - _TRAIL, hidden + 1), min(length, self.length)):
-            start = 2 * (_TRAIL - (length - n))
-            if trail[start : start + 2] != self._marks[n - hidden]:
-                return self._places[n - hidden - 1] if start or n == hidden + 1 else None
-        return self._places[min(length, self.length) - hidden - 1] if length > hidden else None
+    def first_difference(self, checkpoints: bytes, message_count: int) -> int | None:
+        """The first message that differs from the history in a signature, if its checkpoints reach back that far."""
+        summarised, shared = self.message_count - len(self._recent), min(message_count, self.message_count)
+        for n in range(max(message_count - _CHECKPOINTS, summarised + 1), shared):
+            start = 2 * (_CHECKPOINTS - (message_count - n))
+            if checkpoints[start : start + 2] != self._recent[n - summarised]:
+                return self._indexes[n - summarised - 1] if start or n == summarised + 1 else None
+        return self._indexes[shared - summarised - 1] if message_count > summarised else None
 
     def _feed(self, data: str) -> None:
         self.history = digest(data, 16, after=self.history)
 
-    def _servers_without_toolsets(self, toolbox: Toolbox) -> Json:
+    def _bare_servers(self, toolbox: Toolbox) -> Json:
+        """The tools of each MCP server that has no toolset, as the first MCP beta allows."""
         names = [server["name"] for server in self._request.body.get("mcp_servers") or []]
         return {name: self._request.mcp_list(name) for name in names if f"mcp:{name}" not in toolbox.defined}
 
@@ -114,8 +110,7 @@ class Prefix:
         return [self._block(block) for block in as_blocks(content) if not _is_ignored(block)]
 
     def _block(self, block: Json) -> Json:
-        kind, plain = block.get("type"), dict(block)
-        plain.pop("cache_control", None)
+        kind, plain = block.get("type"), without(block, "cache_control")
         if kind == "text":
             plain["text"] = block["text"].strip()
         elif kind in ("tool_result", "mcp_tool_result", "search_result") and block.get("content") is not None:

@@ -4,8 +4,8 @@ from typing import Any
 
 from ..api import betas
 from ..api.blocks import CALLS, THINKING, TOOL_CHANGES, Json, as_blocks
-from ..api.errors import ApiError, expect, extra_input, unknown_tag
-from .parameters import EFFORTS
+from ..api.errors import ApiError, expect, expect_only, extra_input, unknown_tag
+from .parameters import check_effort
 from .request import Request
 
 _CALL: dict[str, type] = {"id": str, "name": str, "input": dict}
@@ -44,8 +44,10 @@ _NEEDS_BETA = {
     "mcp_tool_listing": betas.MCP_LISTING,
     **dict.fromkeys(TOOL_CHANGES, frozenset({betas.INLINE_TOOLS, betas.TOOL_CHANGES})),
 }
+# The fields that a system message may have besides its role and content, and the beta that each needs.
+_MESSAGE_FIELDS = {"clear_at": betas.CLEAR_AT, "output_config": betas.EFFORT}
 _TAGS = ", ".join(f"'{kind}'" for kind in sorted(_SCHEMA.keys() - _NEEDS_BETA.keys()))
-_NOT_FOR = {
+_REFUSED_IN_ROLE = {
     "user": {*THINKING, *CALLS, *TOOL_CHANGES, "fallback", "mcp_tool_listing", "tool_reference"},
     "assistant": {*TOOL_CHANGES, "tool_result", "tool_reference"},
 }
@@ -78,8 +80,11 @@ def _check_message(request: Request, message: Any, path: str, *, last: bool) -> 
         raise ApiError(f"{path}.role: Input should be 'user', 'assistant' or 'system'")
     if not isinstance(content, str):
         expect(content, list, f"{path}.content")
-    if len(message) > 2:
-        _check_message_fields(request, message, path)
+    for name in sorted(message.keys() - {"role", "content"}):
+        if _MESSAGE_FIELDS.get(name) not in request.betas:
+            raise extra_input(f"{path}.{name}")
+        if role != "system":
+            raise ApiError(f"{path}: {name} is only permitted on role 'system' messages")
     blocks = as_blocks(content)
     for j, block in enumerate(blocks):
         _check_block(request, block, f"{path}.content.{j}")
@@ -89,27 +94,17 @@ def _check_message(request: Request, message: Any, path: str, *, last: bool) -> 
         raise ApiError(
             f"{path}: all messages must have non-empty content except for the optional final assistant message"
         )
-    blank = bool(blocks)
     for j, block in enumerate(blocks):
         kind = block["type"]
-        blank = blank and kind == "text" and not block["text"].strip()
-        refused = kind in _NOT_FOR.get(role, ())
+        refused = kind in _REFUSED_IN_ROLE.get(role, ())
         if kind == "document" and role == "assistant":
             refused = request.version >= _STRICTER_SINCE
         if refused:
             raise ApiError(f"{path}.content.{j}: `{kind}` blocks are not permitted in `{role}` messages")
         if role == "user" and kind == "text" and block.get("citations") and request.version >= _STRICTER_SINCE:
             raise ApiError(f"{path}.content.{j}: `citations` are not permitted on text in `user` messages")
-    if blank:
+    if blocks and all(block["type"] == "text" and not block["text"].strip() for block in blocks):
         raise ApiError(f"{path}: text content blocks must contain non-whitespace text")
-
-
-def _check_message_fields(request: Request, message: Json, path: str) -> None:
-    for name in sorted(message.keys() - {"role", "content"}):
-        if {"clear_at": betas.CLEAR_AT, "output_config": betas.EFFORT}.get(name) not in request.betas:
-            raise extra_input(f"{path}.{name}")
-        if message["role"] != "system":
-            raise ApiError(f"{path}: {name} is only permitted on role 'system' messages")
 
 
 def _check_system_message(request: Request, message: Json, blocks: list[Json], path: str) -> None:
@@ -135,10 +130,8 @@ def _check_system_message(request: Request, message: Json, blocks: list[Json], p
             raise ApiError(f"{path}: cache_control is not permitted on a turn-scoped system message")
     if config is not None:
         expect(config, dict, f"{path}.output_config")
-        if extra := sorted(config.keys() - {"effort"}):
-            raise extra_input(f"{path}.output_config.{extra[0]}")
-        if config.get("effort") not in (None, *EFFORTS):
-            raise ApiError(f"{path}.output_config.effort: Input should be 'low', 'medium', 'high', 'xhigh' or 'max'")
+        expect_only(config, {"effort"}, f"{path}.output_config")
+        check_effort(config, f"{path}.output_config")
         if not model.message_effort or model.name in request.platform.no_message_effort:
             raise ApiError(
                 f"{path}: output_config.effort requires a model that supports per-turn effort; this model does not"
@@ -161,8 +154,8 @@ def _check_block(request: Request, block: Any, path: str) -> None:
     for name, expected in _SCHEMA[kind][0].items():
         if not isinstance(block.get(name), expected):
             expect(block.get(name), expected, f"{path}.{kind}.{name}")
-    if not block.keys() <= fields and (extra := block.keys() - fields - request.settings.returned.get(kind, set())):
-        raise extra_input(f"{path}.{kind}.{min(extra)}")
+    if not block.keys() <= fields:
+        expect_only(block, fields | request.settings.returned.get(kind, set()), f"{path}.{kind}")
     if kind == "text" and not block["text"]:
         raise ApiError(f"{path}: text content blocks must be non-empty")
     if kind in ("tool_result", "search_result") and not isinstance(block.get("content", ""), str):
@@ -184,7 +177,7 @@ def _check_compaction_block(request: Request, block: Json, path: str) -> None:
         raise extra_input(f"{path}.compaction.tool_changes")
 
 
-def remember(returned: dict[str, set[str]], content: list[Json]) -> None:
+def accept_back(returned: dict[str, set[str]], content: list[Json]) -> None:
     """Note the block types and fields of a reply, so that they are accepted when they come back."""
     for block in content:
         returned.setdefault(block["type"], set()).update(block)

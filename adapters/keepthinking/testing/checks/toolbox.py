@@ -1,4 +1,8 @@
-"""The tools on offer: `tools`, then each addition and removal in turn."""
+"""The tools on offer: `tools`, then each addition and removal in turn.
+
+A tool is *declared* if it is in `tools`, and *inline* if a `tool_addition` block defines it. Both kinds are *defined*.
+It is *offered* while Claude can call it. Its *key* is its name, or "mcp:<server>" for an MCP toolset.
+"""
 
 import re
 from typing import Any
@@ -20,15 +24,13 @@ def key_of(tool: Json) -> str:
     return str(tool.get("name") or tool.get("type"))
 
 
-def referenced(reference: Json) -> str:
+def referenced_key(reference: Json) -> str:
     """The key of the tool or toolset that a tool change names."""
     if reference.get("type") == "tool_definition":
         return key_of(reference["definition"])
-    return (
-        str(reference.get("name"))
-        if reference.get("type") == "tool_reference"
-        else f"mcp:{reference.get('server_name')}"
-    )
+    if reference.get("type") == "tool_reference":
+        return str(reference.get("name"))
+    return f"mcp:{reference.get('server_name')}"
 
 
 def is_deferred(tool: Json) -> bool:
@@ -39,7 +41,7 @@ def _kind(tool: Json) -> str:
     return re.sub(r"_\d{8}$", "", tool.get("type") or "custom")
 
 
-def _plain(tool: Json) -> Json:
+def _definition_only(tool: Json) -> Json:
     return without(tool, "cache_control", "defer_loading")
 
 
@@ -55,28 +57,31 @@ class Toolbox:
             if key_of(tool) in self.declared:
                 raise ApiError("tools: Tool names must be unique.")
             self.declared[key_of(tool)] = tool
-        self._at_start = {key for key, tool in self.declared.items() if not is_deferred(tool)}
+        self._offered = {key: None for key, tool in self.declared.items() if not is_deferred(tool)}  # an ordered set
+        self._at_start = set(self._offered)
         self.defined = dict(self.declared)
-        self._offered = dict.fromkeys(key for key in self.declared if key in self._at_start)
         self._removed: set[str] = set()
-        self._found: dict[str, None] = {}
-        self._switched: dict[tuple[str, str], bool] = {}
-        self._late: dict[str, int] = {}
-        self._late_bytes = 0
+        self._found_by_search: dict[str, None] = {}
+        self._mcp_overrides: dict[tuple[str, str], bool] = {}  # whether one tool of a toolset is enabled
+        self._inline_sizes: dict[str, int] = {}
+        self._inline_bytes = 0
         self._has_addition = self._has_inline = False
-        self._walk()
-        self._check_whole()
+        self._apply_messages()
+        self._check_result()
 
     @property
     def first_tool_is_inline(self) -> bool:
         return self._has_inline and not self._at_start
 
     def on_offer(self) -> dict[str, Json]:
-        keys = [*self._offered, *(key for key in self._found if key not in self._removed)]
-        tools = {key: _plain(self.defined[key]) for key in keys}
-        for (key, name), enabled in self._switched.items():
+        keys = [*self._offered, *(key for key in self._found_by_search if key not in self._removed)]
+        tools = {key: _definition_only(self.defined[key]) for key in keys}
+        for (key, name), enabled in self._mcp_overrides.items():
             if enabled or key in tools:
-                toolset = tools.get(key) or {**_plain(self.defined[key]), "default_config": {"enabled": False}}
+                toolset = tools.get(key) or {
+                    **_definition_only(self.defined[key]),
+                    "default_config": {"enabled": False},
+                }
                 tools[key] = {**toolset, "configs": {**(toolset.get("configs") or {}), name: {"enabled": enabled}}}
         return tools
 
@@ -88,15 +93,15 @@ class Toolbox:
                 return {"type": "mcp_toolset_reference", "server_name": key[4:]}
             return {"type": "tool_reference", "name": key}
 
-        gone = [key for key in self.declared if key in self._at_start and key not in self._offered]
-        changes = [{"type": "tool_removal", "tool": reference(key)} for key in gone]
+        removed = [key for key in self.declared if key in self._at_start and key not in self._offered]
+        changes = [{"type": "tool_removal", "tool": reference(key)} for key in removed]
         for key in self._offered:
-            definition = _plain(self.defined[key])
-            if key not in self.declared or definition != _plain(self.declared[key]):
+            definition = _definition_only(self.defined[key])
+            if key not in self.declared or definition != _definition_only(self.declared[key]):
                 changes.append({"type": "tool_addition", "tool": {"type": "tool_definition", "definition": definition}})
             elif key not in self._at_start:
                 changes.append({"type": "tool_addition", "tool": reference(key)})
-        for (key, name), enabled in self._switched.items():
+        for (key, name), enabled in self._mcp_overrides.items():
             if key in self._offered or key in self.declared:
                 tool = {"type": "mcp_tool_reference", "server_name": key[4:], "name": name}
                 changes.append({"type": "tool_addition" if enabled else "tool_removal", "tool": tool})
@@ -140,13 +145,10 @@ class Toolbox:
         if tool.get("defer_loading") and tool.get("cache_control"):
             raise ApiError(f"{path}: a tool cannot have both defer_loading=true and cache_control")
 
-    def _walk(self) -> None:
-        for message in self._request.live:
-            for j, block in enumerate(message.blocks, message.offset):
+    def _apply_messages(self) -> None:
+        for message in self._request.active:
+            for path, block in message.located():
                 kind = block["type"]
-                if kind == "text":
-                    continue
-                path = f"messages.{message.at}.content.{j}"
                 if kind in TOOL_CHANGES:
                     self._change(block, path)
                 elif kind == "compaction":
@@ -156,7 +158,7 @@ class Toolbox:
                     raise self._unresolved(path, f"mcp:{block['mcp_server_name']}")
                 for name in named_tools(block):
                     if name in self.defined:
-                        self._found[name] = None
+                        self._found_by_search[name] = None
                     elif not self._servers:
                         raise ApiError(f"{path}: Tool reference '{name}' not found in available tools")
 
@@ -175,23 +177,23 @@ class Toolbox:
             raise unknown_tag(f"{path}.{block['type']}.tool", tool.get("type"), ", ".join(f"'{tag}'" for tag in tags))
         if tool["type"] == "tool_definition":
             self._define(block, f"{path}.tool_addition.tool.definition")
-        key = referenced(tool)
+        key = referenced_key(tool)
         if key not in self.defined:
             raise self._unresolved(path, key)
         if tool["type"] == "mcp_tool_reference":
             listed = self._request.mcp_list(key[4:], self.defined[key])
             if listed and all(entry["name"] != tool.get("name") for entry in listed):
                 raise self._unresolved(path, str(tool.get("name")))
-            self._switched[key, tool["name"]] = adding
+            self._mcp_overrides[key, tool["name"]] = adding
             return
-        # Nothing promises that a repeated reference is harmless; only a repeated definition is.
+        # Anthropic documents only a repeated definition as harmless, so adding by reference or removing twice is a 400.
         if tool["type"] != "tool_definition" and key in (self._offered if adding else self._removed):
             raise ApiError(f"{path}: tool '{key}' is already {'available' if adding else 'removed'} at this position")
-        self._switched = {pair: enabled for pair, enabled in self._switched.items() if pair[0] != key}
+        self._mcp_overrides = {pair: enabled for pair, enabled in self._mcp_overrides.items() if pair[0] != key}
         if not adding:
             self._offered.pop(key, None)
             self._removed.add(key)
-            self._late_bytes -= self._late.pop(key, 0)
+            self._inline_bytes -= self._inline_sizes.pop(key, 0)
             return
         self._removed.discard(key)
         if tool["type"] == "tool_definition" and is_deferred(tool["definition"]):
@@ -203,9 +205,8 @@ class Toolbox:
         tool = block["tool"].get("definition")
         self._check_definition(tool, path)
         key, kind = key_of(tool), _kind(tool)
-        if kind.startswith(("computer", "browser")) or (
-            kind == "mcp_toolset" and not self._request.platform.inline_mcp
-        ):
+        unsupported_toolset = kind == "mcp_toolset" and not self._request.platform.inline_mcp
+        if kind.startswith(("computer", "browser")) or unsupported_toolset:
             raise ApiError(
                 f"{path}: a `{kind}` tool cannot be defined here; declare it in `tools` and add it by reference"
             )
@@ -216,12 +217,12 @@ class Toolbox:
         self.defined[key] = tool
         self._has_inline = True
         size = len(sorted_json(tool).encode("utf-8", "surrogatepass"))
-        self._late_bytes += size - self._late.get(key, 0)
-        self._late[key] = size
-        if len(self._late) > _MAX_TOOLS or self._late_bytes > _MAX_BYTES:
+        self._inline_bytes += size - self._inline_sizes.get(key, 0)
+        self._inline_sizes[key] = size
+        if len(self._inline_sizes) > _MAX_TOOLS or self._inline_bytes > _MAX_BYTES:
             raise ApiError(f"{path}: too many tools are available", code="available_tools_limit_exceeded")
 
-    def _check_whole(self) -> None:
+    def _check_result(self) -> None:
         request = self._request
         if self.declared and not self._at_start and not (self._has_addition and betas.INLINE_TOOLS in request.betas):
             raise ApiError("At least one tool must have defer_loading=false. All tools cannot be deferred.")

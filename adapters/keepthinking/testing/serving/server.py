@@ -6,7 +6,8 @@ import threading
 from contextlib import suppress
 from io import BufferedReader
 
-from .routes import Response, Router
+from .encodings import Response
+from .routes import Router
 
 
 class Server:
@@ -79,12 +80,11 @@ class Server:
             name, value = name.lower(), value.strip()
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
         response = self._router.handle(method, self.url + target, headers, _read_body(reader, headers))
-        if response.delay and _hangs_up_within(connection, response.delay):
+        if response.outcome.delay and _hangs_up_within(connection, response.outcome.delay):
             return False
-        if response.delivered:
-            response.delivered()
+        response.outcome.on_delivery()
         connection.sendall(_serialise(response))
-        return not response.cut and headers.get("connection", "").lower() != "close"
+        return not response.outcome.cut and headers.get("connection", "").lower() != "close"
 
 
 def _read_body(reader: BufferedReader, headers: dict[str, str]) -> bytes:
@@ -114,4 +114,4 @@ def _serialise(response: Response) -> bytes:
     headers = "".join(f"{name}: {value}\r\n" for name, value in response.headers.items())
     head = f"HTTP/1.1 {response.status} \r\n{headers}transfer-encoding: chunked\r\n\r\n".encode()
     chunks = [b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in response.chunks]
-    return b"".join([head, *chunks, b"" if response.cut else b"0\r\n\r\n"])
+    return b"".join([head, *chunks, b"" if response.outcome.cut else b"0\r\n\r\n"])

@@ -1,4 +1,4 @@
-"""An httpx2 transport that reaches the fake without a socket, with the delays, timeouts and cuts that one has."""
+"""An httpx2 transport that reaches the fake without a socket, and imitates a socket's delays, timeouts and cuts."""
 
 import asyncio
 import time
@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Iterator
 
 import httpx2
 
-from .routes import Response, Router
+from .encodings import Response
+from .routes import Router
 
 
 class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
@@ -15,7 +16,7 @@ class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     def __iter__(self) -> Iterator[bytes]:
         yield from self._response.chunks
-        if self._response.cut:
+        if self._response.outcome.cut:
             raise httpx2.RemoteProtocolError("peer closed connection without sending complete message body")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -41,13 +42,12 @@ class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     def _handle(self, request: httpx2.Request, content: bytes) -> tuple[Response, float]:
         """The response, and how long the client waits for it."""
         response = self._router.handle(request.method, str(request.url), dict(request.headers), content)
-        patience = request.extensions.get("timeout", {}).get("read")
-        return response, response.delay if patience is None else min(response.delay, patience)
+        timeout = request.extensions.get("timeout", {}).get("read")
+        return response, response.outcome.delay if timeout is None else min(response.outcome.delay, timeout)
 
     @staticmethod
     def _deliver(request: httpx2.Request, response: Response, waited: float) -> httpx2.Response:
-        if waited < response.delay:
+        if waited < response.outcome.delay:
             raise httpx2.ReadTimeout("timed out", request=request)
-        if response.delivered:
-            response.delivered()
+        response.outcome.on_delivery()
         return httpx2.Response(response.status, headers=response.headers, stream=_Body(response))
