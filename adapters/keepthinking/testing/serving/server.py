@@ -3,11 +3,17 @@
 import selectors
 import socket
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
-from io import BufferedReader
+from weakref import WeakSet
+
+import h11
+import httpx2
 
 from .encodings import Response
 from .routes import Router
+
+_READ_BYTES = 1 << 16
 
 
 class Server:
@@ -16,10 +22,10 @@ class Server:
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
         self._listener.setblocking(False)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
-        self._stop_signal, self._stop_trigger = socket.socketpair()
+        self._stop_signal, self._stop_trigger = socket.socketpair()  # closing one end wakes `_accept`
         self._lock = threading.Lock()
         self._connections: set[socket.socket] = set()
-        self._threads: list[threading.Thread] = []
+        self._threads: WeakSet[threading.Thread] = WeakSet()  # a thread drops out once it has ended
         self._acceptor = threading.Thread(target=self._accept, name="FakeClaude", daemon=True)
         self._acceptor.start()
 
@@ -36,7 +42,7 @@ class Server:
             for connection in self._connections:
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
-        for thread in self._threads:
+        for thread in list(self._threads):
             thread.join()
 
     def _accept(self) -> None:
@@ -50,36 +56,28 @@ class Server:
                     continue
                 with self._lock:
                     self._connections.add(connection)
-                if len(self._threads) > 2 * len(self._connections):
-                    self._threads = [thread for thread in self._threads if thread.is_alive()]
-                thread = threading.Thread(target=self._converse, args=(connection,), name="FakeClaude", daemon=True)
-                self._threads.append(thread)
+                thread = threading.Thread(target=self._serve, args=(connection,), name="FakeClaude", daemon=True)
+                self._threads.add(thread)
                 thread.start()
 
-    def _converse(self, connection: socket.socket) -> None:
+    def _serve(self, connection: socket.socket) -> None:
         try:
             # A client may hang up at any point, or not speak HTTP.
-            with suppress(OSError, ValueError), connection.makefile("rb") as reader:
+            with suppress(OSError, ValueError, h11.RemoteProtocolError):
                 connection.setblocking(True)
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                while self._serve_one(connection, reader):
-                    pass
+                for request, body in _read_requests(connection):
+                    if not self._respond(connection, request, body):
+                        break
         finally:
             with self._lock:
                 self._connections.discard(connection)
                 connection.close()
 
-    def _serve_one(self, connection: socket.socket, reader: BufferedReader) -> bool:
+    def _respond(self, connection: socket.socket, request: h11.Request, body: bytes) -> bool:
         """True if the connection stays open."""
-        if not (line := reader.readline()):
-            return False
-        method, target, _ = line.decode("latin-1").split(" ")
-        headers: dict[str, str] = {}
-        while line := reader.readline().strip():
-            name, _, value = line.decode("latin-1").partition(":")
-            name, value = name.lower(), value.strip()
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
-        response = self._router.handle(method, self.url + target, headers, _read_body(reader, headers))
+        headers = dict(httpx2.Headers(request.headers, encoding="latin-1"))
+        response = self._router.handle(request.method.decode(), self.url + request.target.decode(), headers, body)
         if response.outcome.delay and _hangs_up_within(connection, response.outcome.delay):
             return False
         response.outcome.on_delivery()
@@ -87,17 +85,21 @@ class Server:
         return not response.outcome.cut and headers.get("connection", "").lower() != "close"
 
 
-def _read_body(reader: BufferedReader, headers: dict[str, str]) -> bytes:
-    if headers.get("transfer-encoding") != "chunked":
-        length = int(headers.get("content-length", 0))
-        if len(body := reader.read(length)) < length:
-            raise ConnectionAbortedError
-        return body
-    chunks = []
-    while size := int(reader.readline(), 16):
-        chunks.append(reader.read(size + 2)[:-2])
-    reader.readline()
-    return b"".join(chunks)
+def _read_requests(connection: socket.socket) -> Iterator[tuple[h11.Request, bytes]]:
+    """Each request and its body. h11 doesn't see the responses, so each request gets a new parser."""
+    parser, body = h11.Connection(h11.SERVER), bytearray()
+    while not isinstance(event := parser.next_event(), h11.ConnectionClosed):
+        if event is h11.NEED_DATA:
+            parser.receive_data(connection.recv(_READ_BYTES))
+        elif isinstance(event, h11.Request):
+            request = event
+        elif isinstance(event, h11.Data):
+            body += event.data
+        else:
+            yield request, bytes(body)
+            unread, _ = parser.trailing_data
+            parser, body = h11.Connection(h11.SERVER), bytearray()
+            parser.receive_data(unread or connection.recv(_READ_BYTES))
 
 
 def _hangs_up_within(connection: socket.socket, seconds: float) -> bool:
