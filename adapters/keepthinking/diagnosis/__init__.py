@@ -1,10 +1,10 @@
 """Finds where a series of requests invalidated or left out thinking, from the requests alone. Any client's will do.
 
-`log.py` reads a capture, `request.py` reduces each body to what the API compares, and `checker.py` takes them in turn.
-`walk.py` judges one request's blocks: it compares the prefix so far (`trail.py`) with what each block is bound to
-(`origins.py`), which follows from the request that made it (`producers.py`). `causes.py` finds where the two part,
-`changes.py` names what differs, and `render.py` puts that into words. `summaries.py` has the rules for compaction,
-and `malformed.py` the other causes of a 400.
+Its steps are `reading/`, `tracking/`, `checking/` and `explaining/`. `checking/checker.py` runs them for each request.
+
+The API binds a thinking block to its *prefix*: the *setup* (`system` and `tools`) and the *history* (the content before
+the block). A history is a series of *steps*, each a message or a block that precedes thinking in its own turn.
+A block's *producer* is the request that made it, and its *origin* is the prefix that it had then.
 """
 
 from .checking.checker import Checker

@@ -1,4 +1,4 @@
-"""Text for people to read: users' own made safe and short, and counts."""
+"""Text for people to read: a user's text made safe to print and cut short, and counts with their nouns."""
 
 _WIDTH = 160
 _JOINERS = "\u200c\u200d"  # some scripts and emoji need them, and they move nothing

@@ -6,11 +6,11 @@ from ...core.blocks import after_fallback
 from ...core.canonical import Json
 from ...core.faults import BINDING_ERROR, PREFIX_MISMATCH
 from ..findings import Finding, Totals
-from ..reading.request import Message, Request, Unreadable, is_checked
+from ..reading.request import Message, Request, Unreadable, binds_thinking
 from ..tracking.producers import Producers
 from ..tracking.store import Store
 from . import malformed
-from .thinking import Walk
+from .thinking import ThinkingCheck
 
 BUDGET = 64_000_000
 """A conversation is remembered until about this many bytes of other conversations have gone by."""
@@ -19,8 +19,8 @@ BUDGET = 64_000_000
 class Checker:
     def __init__(self, budget: int = BUDGET) -> None:
         self.totals = Totals()
-        self.store = Store(budget)
-        self.producers = Producers(self.store)
+        self._store = Store(budget)
+        self._producers = Producers(self._store)
 
     def check(self, body: Any, response: Any = None, number: int | None = None) -> list[Finding]:
         """Judge the next request. `response` is the API's message or error, if known; `number` names the request."""
@@ -28,27 +28,27 @@ class Checker:
         try:
             request = Request(body)
             reply = _reply_of(request, response)
-            refused = _says_mismatch(response)
+            mismatched = _says_mismatch(response)
         except (AttributeError, KeyError, TypeError, RecursionError) as error:
             raise Unreadable(f"a block isn't in the form that the Messages API uses ({error!r})") from None
         number = self.totals.requests if number is None else number
         failed = isinstance(response, dict) and response.get("type") == "error"
         self.totals.responses += response is not None
-        walk = Walk(self.store, self.producers, self.totals, request, number)
-        walk.read_history()
-        findings = walk.findings(refused)
+        thinking = ThinkingCheck(self._store, self._producers, self.totals, request, number)
+        thinking.read_history()
+        findings = thinking.findings(mismatched)
         self.totals.breaks += sum(finding.kind == "break" for finding in findings)
         if reply is not None:
-            walk.read_reply(reply, is_checked(response.get("model") or body.get("model")))
+            thinking.read_reply(reply, binds_thinking(response.get("model") or body.get("model")))
         elif not failed:
-            walk.await_reply()
+            thinking.note_unknown_reply()
         return [*self._malformed(request, number), *findings] if failed or response is None else findings
 
     def _malformed(self, request: Request, number: int) -> list[Finding]:
         new = []
-        for name, change in malformed.faults(self.store, request):
-            if not self.store.get("fault", name):
-                self.store.put(True, "fault", name)
+        for name, change in malformed.faults(self._store, request):
+            if not self._store.get("fault", name):
+                self._store.put(True, "fault", name)
                 new.append(change)
         self.totals.malformed += bool(new)
         return [Finding("malformed", number, None, tuple(new), ())] if new else []

@@ -8,79 +8,78 @@ from dataclasses import replace
 
 from ..explaining import causes
 from ..findings import Change, Finding, Totals
-from ..reading.request import Message, Request, Thought
+from ..reading.request import Message, Request, ThinkingBlock
 from ..tracking import origins, summaries
-from ..tracking.cursor import Trail
+from ..tracking.cursor import Cursor
 from ..tracking.origins import Origin
 from ..tracking.producers import Producer, Producers
 from ..tracking.store import START, Store
+from . import malformed
 
 
-class Walk:
+class ThinkingCheck:
     def __init__(self, store: Store, producers: Producers, totals: Totals, request: Request, number: int) -> None:
         self._store, self._producers, self._totals = store, producers, totals
         self._request, self._number = request, number
-        self._trail = Trail(store, request)
+        self._cursor = Cursor(store, request)
         self._any_invalid = False
-        self._found: dict[str, Finding] = {}
-        self._blocks: dict[str, list[str]] = {"break": [], "left_out": []}
+        self._findings: dict[str, Finding] = {}
+        self._paths: dict[str, list[str]] = {"break": [], "left_out": []}
 
     def read_history(self) -> None:
-        trail = self._trail
-        messages, first = self._request.messages, self._request.first
-        new = {
-            m.index for m in messages[first:] if any(origins.find(self._store, t.signature) is None for t in m.thoughts)
-        }
-        # With two turns that are new to us, the request between them isn't in the log.
+        cursor = self._cursor
+        messages, start = self._request.messages, self._request.start
+        new = {m.index for m in messages[start:] for b in m.thinking if not origins.find(self._store, b.signature)}
+        # If two turns have thinking that is new here, the log lacks the request between them, so don't guess.
         exact_only = len(new) > 1
         for message in messages:
             if message.summary:
-                exact_only |= not trail.open_summary(message)
-                if message.empty:
+                exact_only |= not cursor.open_summary(message)
+                if message.only_summary:
                     continue
-            if trail.summary and not trail.steps:
-                trail.merged = summaries.merging(self._store, trail.compaction, message)
+            if cursor.summary and not cursor.steps:
+                cursor.merged = summaries.merge_of(self._store, cursor.compaction, message)
             if message.index in new:
-                self._adopt(message, exact_only=exact_only or message.restarts)
-            if message.restarts:
-                trail.restart(START)
-                trail.sent = trail.valid = None
-            if message.role == "assistant" and message.index >= first:
+                self._find_origin(message, exact_only=exact_only or message.has_threshold_summary)
+            if message.has_threshold_summary:
+                cursor.restart(START)
+                cursor.last_sent = cursor.last_valid = None
+            if message.role == "assistant" and message.index >= start:
                 self._judge_turn(message)
-            trail.advance(message.content, message.index)
+            cursor.advance(message.content, message.index)
             if message.role != "system":
-                trail.asked = message.content.key
+                cursor.last_message = message.content.key
 
-    def _adopt(self, message: Message, *, exact_only: bool) -> None:
-        trail = self._trail
-        match = self._producers.claim(trail.position(), trail.path, exact_only=exact_only)
-        if match is None:
-            self._totals.unchecked += len(message.thoughts)
-        producer = match.producer if match else Producer(self._number, self._request.checked, trail.position())
-        origins.bind(self._store, message, producer, guessed=bool(match and match.guessed))
+    def _find_origin(self, message: Message, *, exact_only: bool) -> None:
+        cursor = self._cursor
+        producer, guessed = self._producers.claim(cursor.position(), cursor.passed, exact_only=exact_only)
+        if producer is None:
+            self._totals.unchecked += len(message.thinking)
+            producer = Producer(self._number, self._request.binds_thinking, cursor.position())
+        origins.record(self._store, message, producer, guessed=guessed)
 
     def _judge_turn(self, message: Message) -> None:
-        trail = self._trail
-        place, steps, sent = trail.place, len(trail.steps), trail.sent
-        leads = []
+        cursor = self._cursor
+        history, steps, sent = cursor.history, len(cursor.steps), cursor.last_sent
+        within_turn = []
         turn = None
-        for thought in message.thoughts:
-            for content in thought.lead:
-                trail.advance(content, message.index)
-                leads.append(trail.place)
-            if origin := origins.find(self._store, thought.signature):
+        for block in message.thinking:
+            for content in block.preceding:
+                cursor.advance(content, message.index)
+                within_turn.append(cursor.history)
+            if origin := origins.find(self._store, block.signature):
                 turn = origin.turn
-                self._judge(thought, origin, message.index)
-        for lead in leads:
-            del trail.path[lead]
-        del trail.steps[steps:]
-        trail.place = place
-        if turn is None:
-            key = message.content.key
-            keys = [("turn", place, key, sent), ("turn", key), ("reply", place), ("reply", trail.asked, sent)]
-            known = (self._store.get(*k) for k in keys)
-            turn = next((found for found in known if found is not None), ())
-        present = {thought.signature for thought in message.thoughts}
+                self._judge(block, origin, message.index)
+        # Go back to the start of the turn, because for later turns the whole message is one step.
+        for passed in within_turn:
+            del cursor.passed[passed]
+        del cursor.steps[steps:]
+        cursor.history = history
+        if turn is None:  # it has no known thinking, so look up what it had when it was made
+            key, question = message.content.key, cursor.last_message
+            keys = [("turn", history, key, sent), ("turn", key), ("reply", history), ("reply", question, sent)]
+            turn = next((found for k in keys if (found := self._store.get(*k)) is not None), ())
+        present = {block.signature for block in message.thinking}
         if present.issuperset(turn):
             return
         for run in origins.runs(self._store, turn):
@@ -89,82 +88,81 @@ class Walk:
                 if signature not in present and not origin.reported:
                     self._left_out(origin, message, partly_sent=partly_sent)
 
-    def _judge(self, thought: Thought, origin: Origin, index: int) -> None:
-        trail = self._trail
-        trail.sent = thought.signature
+    def _judge(self, block: ThinkingBlock, origin: Origin, index: int) -> None:
+        cursor = self._cursor
+        cursor.last_sent = block.signature
         self._totals.replayed += not origin.replayed
         origin.replayed = True
-        same = (origin.setup, origin.place) == (trail.setup, trail.place) and causes.survives(trail, origin)
-        chained = origin.follows == trail.valid or (trail.valid is None and not origin.joined)
-        if thought.text == origin.text and (not origin.bound or (same and chained)):
-            trail.valid = thought.signature
+        same = (origin.setup, origin.history) == (cursor.setup, cursor.history) and causes.survives(cursor, origin)
+        chained = origin.predecessor == cursor.last_valid or (cursor.last_valid is None and not origin.joins_previous)
+        if block.text == origin.text and (not origin.binds_thinking or (same and chained)):
+            cursor.last_valid = block.signature
             return
         self._any_invalid = True
-        if origin.reported or not self._request.checked:
+        if origin.reported or not self._request.binds_thinking:
             return
-        path = f"messages.{index}.content.{thought.at}"
-        if "break" not in self._found:
-            if thought.text != origin.text:
+        path = f"messages.{index}.content.{block.block_index}"
+        if "break" not in self._findings:
+            if block.text != origin.text:
                 found = [Change("thinking_edited", path, "the text of this thinking block changed")]
             else:
                 what = "the thinking block that came before this one is missing, or another is in its place"
-                found = causes.differences(trail, origin, index) or [Change("thinking_missing", path, what)]
-            self._open("break", origin, found)
-        elif origin.place != trail.place:
+                found = causes.differences(cursor, origin, index) or [Change("thinking_missing", path, what)]
+            self._start_finding("break", origin, found)
+        elif origin.history != cursor.history:
             self._add_later_edit(origin, index)
         self._count("break", origin, path)
 
     def _add_later_edit(self, origin: Origin, index: int) -> None:
         """A new prompt or tool list fails the first block, which would hide an edit further on."""
-        found = self._found["break"]
+        found = self._findings["break"]
         if all(change.place in ("system", "tools") for change in found.changes):
             since = "" if origin.request == found.made_by else f" (since request {origin.request})"
-            later = [replace(c, what=c.what + since) for c in causes.edits(self._trail, origin, index)]
-            self._found["break"] = replace(found, changes=tuple(dict.fromkeys([*found.changes, *later])))
+            later = [replace(c, what=c.what + since) for c in causes.edits(self._cursor, origin, index)]
+            self._findings["break"] = replace(found, changes=tuple(dict.fromkeys([*found.changes, *later])))
 
     def _left_out(self, origin: Origin, message: Message, *, partly_sent: bool) -> None:
         path = f"messages.{message.index}"
         if partly_sent:
             what = "only part of a run of adjacent thinking blocks went back"
-            self._open("break", origin, [Change("thinking_missing", path, what)])
-            self._count("break", origin, path)
-            return
-        if "left_out" not in self._found:
-            self._open("left_out", origin, causes.why_left_out(self._trail, origin, message.index))
-        self._count("left_out", origin, path)
+            self._start_finding("break", origin, [Change("thinking_missing", path, what)])
+        elif "left_out" not in self._findings:
+            self._start_finding("left_out", origin, causes.why_left_out(self._cursor, origin, message.index))
+        self._count("break" if partly_sent else "left_out", origin, path)
 
-    def _open(self, kind: str, origin: Origin, found: list[Change]) -> None:
-        self._found.setdefault(kind, Finding(kind, self._number, origin.request, tuple(found), (), origin.guessed))
+    def _start_finding(self, kind: str, origin: Origin, found: list[Change]) -> None:
+        self._findings.setdefault(kind, Finding(kind, self._number, origin.request, tuple(found), (), origin.guessed))
 
     def _count(self, kind: str, origin: Origin, path: str) -> None:
         origin.reported = True
-        self._blocks[kind].append(path)
+        self._paths[kind].append(path)
         self._totals.invalid += kind == "break"
         self._totals.left_out += kind == "left_out"
 
-    def findings(self, refused: bool) -> list[Finding]:
-        findings = [replace(found, thinking=tuple(self._blocks[kind])) for kind, found in self._found.items()]
-        if refused and not self._any_invalid and "break" not in self._found:
+    def findings(self, mismatched: bool) -> list[Finding]:
+        """`mismatched` says whether the API's response reports a prefix mismatch."""
+        findings = [replace(found, thinking=tuple(self._paths[kind])) for kind, found in self._findings.items()]
+        if mismatched and not self._any_invalid and "break" not in self._findings:
             what = "the API found a mismatch, but nothing that this log shows has changed"
             findings.append(Finding("break", self._number, None, (Change("outside_request", "request", what),), ()))
         return findings
 
-    def await_reply(self) -> None:
+    def note_unknown_reply(self) -> None:
         if self._request.compacts:
-            self._trail.summarised(self._number)
+            self._cursor.note_compaction(self._number)
         else:
-            self._producers.add(Producer(self._number, self._request.checked, self._trail.position()))
+            self._producers.add(Producer(self._number, self._request.binds_thinking, self._cursor.position()))
 
-    def read_reply(self, reply: Message, checked: bool) -> None:
-        trail = self._trail
+    def read_reply(self, reply: Message, binds_thinking: bool) -> None:
+        cursor = self._cursor
         if reply.summary:
-            self._store.put(trail.summarised(self._number), "summary", reply.summary)
-            summaries.note_returned(self._store, reply)
+            self._store.put(cursor.note_compaction(self._number), "summary", reply.summary)
+            malformed.note_summary(self._store, reply)
         elif not self._request.compacts:
-            origins.bind(self._store, reply, Producer(self._number, checked, trail.position()))
-            # By these, a reply is recognised even if it comes back without thinking and something was edited.
-            turn = tuple(thought.signature for thought in reply.thoughts)
+            origins.record(self._store, reply, Producer(self._number, binds_thinking, cursor.position()))
+            # These let `_judge_turn` recognise the reply if it comes back without thinking and after an edit.
+            turn = tuple(block.signature for block in reply.thinking)
             self._store.put(turn, "turn", reply.content.key)
-            self._store.put(turn, "reply", trail.place)
-            if trail.sent:
-                self._store.put(turn, "reply", trail.asked, trail.sent)
+            self._store.put(turn, "reply", cursor.history)
+            if cursor.last_sent:
+                self._store.put(turn, "reply", cursor.last_message, cursor.last_sent)

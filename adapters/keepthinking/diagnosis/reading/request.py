@@ -10,8 +10,8 @@ from ...core.blocks import CHANGES, found_tools, is_summary, is_thinking
 from ...core.canonical import Json, as_blocks, canonical, encode, unmarked, without
 from ...core.tools import key_of
 
-LOADS = "deferred tools"
-"""In a message's compared form: the deferred tools that it names, which count from there on."""
+DEFERRED_TOOLS = "deferred tools"
+"""A key that is added to a message: the deferred tools that it names, which join the prefix only there."""
 
 
 class Unreadable(ValueError):
@@ -34,14 +34,12 @@ class Content(NamedTuple):
         return cls(fingerprint(text.encode()), text)
 
 
-class Thought(NamedTuple):
-    """A thinking block."""
-
-    signature: bytes
+class ThinkingBlock(NamedTuple):
+    signature: bytes  # a fingerprint, as `text` is
     text: bytes
-    at: int  # its index in the message as sent
-    lead: tuple[Content, ...]  # the turn's other blocks since the thinking before it
-    joined: bool  # it touches the thinking before it
+    block_index: int  # in the message as sent
+    preceding: tuple[Content, ...]  # the turn's other blocks since the thinking before it
+    joins_previous: bool  # the block just before it is thinking too
 
 
 @dataclass
@@ -49,11 +47,11 @@ class Message:
     index: int
     role: str
     content: Content  # without its thinking
-    thoughts: list[Thought]
-    restarts: bool  # it holds a threshold compaction block, before which the API compares nothing
+    thinking: list[ThinkingBlock]
+    has_threshold_summary: bool  # the API compares nothing before such a compaction block
     summary: bytes | None  # the signature of its on-demand compaction block
-    unique: bool  # it holds a call's id, so no other conversation has the same message
-    empty: bool
+    has_call_id: bool  # if so, no other conversation has the same message
+    only_summary: bool  # nothing follows its on-demand compaction block
     blocks: list[Json]  # as sent
 
 
@@ -66,11 +64,12 @@ class Request:
         system = canonical(_blocks(body.get("system"), "system"))
         self.setup = Content.of({"system": system, "tools": without(tools, *self._deferred)})
         self.compacts = bool(body.get("compaction"))
-        self.checked = is_checked(body.get("model"))
+        self.binds_thinking = binds_thinking(body.get("model"))
         row = capabilities.of_model(str(body.get("model")))
         self.refuses_prefill = row is not None and row.prefix_check  # every model that runs the check does
         self.messages = [self.message(i, m) for i, m in enumerate(_objects(body["messages"], "messages"))]
-        self.first = max((m.index for m in self.messages if m.restarts), default=0)  # where the API starts to read
+        # The index of the first message that the API reads.
+        self.start = max((m.index for m in self.messages if m.has_threshold_summary), default=0)
 
     def message(self, index: int, message: Json) -> Message:
         if not isinstance(message.get("role"), str):
@@ -81,34 +80,35 @@ class Request:
         signature = sent[summaries[-1]][1].get("signature") if summaries else None
         if summaries:
             sent = sent[summaries[-1] + bool(signature) :]
-        thoughts: list[Thought] = []
+        thinking: list[ThinkingBlock] = []
         others: list[Json] = []
-        since = 0
+        since = 0  # how many of `others` came before the last thinking block
         for j, block in sent:
             if not is_thinking(block):
                 others += [] if is_summary(block) and not block.get("content") else canonical([block])
             elif proof := block.get("signature") or block.get("data"):
-                lead = tuple(Content.of({"role": "assistant", "content": [b]}) for b in others[since:])
-                joined = bool(thoughts) and thoughts[-1].at == j - 1
-                thoughts.append(Thought(Content.of(proof).key, Content.of(block.get("thinking")).key, j, lead, joined))
+                preceding = tuple(Content.of({"role": "assistant", "content": [b]}) for b in others[since:])
+                joins_previous = bool(thinking) and thinking[-1].block_index == j - 1
+                keys = Content.of(proof).key, Content.of(block.get("thinking")).key
+                thinking.append(ThinkingBlock(*keys, j, preceding, joins_previous))
                 since = len(others)
         compared = {**message, "content": others}
-        if self._deferred and (loads := {n: self._deferred[n] for n in _named(others) if n in self._deferred}):
-            compared[LOADS] = loads
+        if self._deferred and (named := {n: self._deferred[n] for n in _named_tools(others) if n in self._deferred}):
+            compared[DEFERRED_TOOLS] = named
         return Message(
             index,
             message["role"],
             Content.of(compared),
-            thoughts,
-            restarts=bool(summaries and not signature),
+            thinking,
+            has_threshold_summary=bool(summaries and not signature),
             summary=Content.of(signature).key if signature else None,
-            unique=any("id" in block for block in others),
-            empty=not sent,
+            has_call_id=any("id" in block for block in others),
+            only_summary=not sent,
             blocks=blocks,
         )
 
 
-def is_checked(model: Any) -> bool:
+def binds_thinking(model: Any) -> bool:
     """A name that isn't Claude's may be a gateway's alias for a model that runs the check."""
     row = capabilities.of_model(str(model))
     return row is None or row.prefix_check
@@ -129,7 +129,7 @@ def _blocks(content: Any, path: str) -> list[Json]:
     return blocks
 
 
-def _named(blocks: list[Json]) -> Iterator[str]:
+def _named_tools(blocks: list[Json]) -> Iterator[str]:
     yield from found_tools(blocks)
     for block in blocks:
         if block.get("type") in CHANGES:

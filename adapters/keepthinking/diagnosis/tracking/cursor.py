@@ -1,38 +1,38 @@
-"""How far a pass over one request has come: the prefix at that point, and the way there."""
+"""A position in one request, which moves forward a step at a time and holds the prefix up to there."""
 
-from ..explaining.changes import Step
 from ..findings import Change
 from ..reading.request import Content, Message, Request
 from . import origins
 from .producers import Position
-from .store import START, Store
+from .store import START, Step, Store
 from .summaries import Summary
 
 
-class Trail:
+class Cursor:
     def __init__(self, store: Store, request: Request) -> None:
         self.store, self.request = store, request
         self.setup = store.keep(request.setup)
-        self.summary: bytes | None = None
-        self.compaction = Summary(START)
-        self.merged: Change | None = None
-        self.sent: bytes | None = None
-        self.valid: bytes | None = None
-        self.asked = b""
+        self.summary: bytes | None = None  # the signature of the request's on-demand compaction block
+        self.compaction = Summary(START)  # what that block stands for
+        self.merged: Change | None = None  # set if the API merges the first kept message into the summarised ones
+        self.last_sent: bytes | None = None
+        self.last_valid: bytes | None = None
+        self.last_message = b""
         self.restart(START)
 
-    def restart(self, place: bytes) -> None:
-        self.place = place
+    def restart(self, history: bytes) -> None:
+        self.history = history
         self.steps: list[Step] = []
-        self.path = {place: 0}  # each place on the way here, and how many steps lead to it
+        self.passed = {history: 0}  # each history on the way here, and how many steps lead to it
 
     def advance(self, content: Content, index: int) -> None:
-        self.place = self.store.after(self.place, content)
+        self.history = self.store.after(self.history, content)
         self.steps.append(Step(content.key, index))
-        self.path[self.place] = len(self.steps)
+        self.passed[self.history] = len(self.steps)
 
     def position(self) -> Position:
-        return Position(self.setup, self.place, self.sent, self.valid, self.asked, len(self.steps), self.summary)
+        thinking = (self.last_sent, self.last_valid)
+        return Position(self.setup, self.history, *thinking, self.last_message, len(self.steps), self.summary)
 
     def open_summary(self, message: Message) -> bool:
         """Carry on from the history that the block stands for. False if that isn't known."""
@@ -40,24 +40,23 @@ class Trail:
         known = self.store.get("summary", message.summary) or self._infer_summary(message)
         self.summary, self.compaction = message.summary, known or Summary(message.summary)
         self.store.put(self.compaction, "summary", message.summary)
-        self.restart(self.compaction.place)
+        self.restart(self.compaction.history)
         return known is not None
 
     def _infer_summary(self, opening: Message) -> Summary | None:
-        """The compaction request lies on the way to the first kept thinking."""
-        kept = self.request.messages[opening.index + opening.empty :]
+        """With no response in the log, look for the compaction request in the history of the first kept thinking."""
+        kept = self.request.messages[opening.index + opening.only_summary :]
         for steps, message in enumerate(kept):
-            if message.thoughts and (origin := origins.find(self.store, message.thoughts[0].signature)):
-                places = [origin.place]
-                while step := self.store.get("place", places[-1]):
-                    places.append(step[0])
-                expected = places[steps + origin.lead :][:1]
-                logged = (self.store.get("compaction", place) for place in [*expected, *places])
+            if message.thinking and (origin := origins.find(self.store, message.thinking[0].signature)):
+                histories = [origin.history, *(earlier for earlier, _ in self.store.steps_back(origin.history))]
+                expected = histories[steps + origin.preceding :][:1]
+                logged = (self.store.get("compaction", history) for history in [*expected, *histories])
                 return next(filter(None, logged), Summary(expected[0]) if expected else None)
         return None
 
-    def summarised(self, number: int) -> Summary:
-        spares = () if self.merged else self.compaction.spares
-        summary = Summary(self.place, self.setup, number, None if spares is None else (*spares, self.summary))
-        self.store.put(summary, "compaction", self.place)
+    def note_compaction(self, number: int) -> Summary:
+        """Note that request `number` asked for a summary of the history up to here."""
+        earlier = () if self.merged else self.compaction.still_valid
+        summary = Summary(self.history, self.setup, number, None if earlier is None else (*earlier, self.summary))
+        self.store.put(summary, "compaction", self.history)
         return summary

@@ -9,21 +9,19 @@ from .store import START, Store
 
 @dataclass(eq=False)
 class Origin:
-    """What a thinking block is bound to."""
-
-    request: int
-    bound: bool
+    request: int  # the number of its producer
+    binds_thinking: bool
     setup: bytes
-    place: bytes
-    lead: int  # how many steps on the way to `place` are blocks of its own turn
-    summary: bytes | None
-    follows: bytes | None
+    summary: bytes | None  # the on-demand compaction block that its producer opened with
+    history: bytes
+    preceding: int  # how many of the history's last steps are blocks of its own turn
+    predecessor: bytes | None  # the valid thinking block before it
     text: bytes
-    joined: bool
-    turn: tuple[bytes, ...]  # the signatures of its turn
-    guessed: bool = False
+    joins_previous: bool
+    turn: tuple[bytes, ...]  # the signatures of all the thinking in its turn
+    guessed: bool  # the producer may be another conversation's
     replayed: bool = False
-    reported: bool = False
+    reported: bool = False  # it is in a finding already
 
 
 def find(store: Store, signature: bytes) -> Origin | None:
@@ -32,29 +30,31 @@ def find(store: Store, signature: bytes) -> Origin | None:
 
 
 def runs(store: Store, turn: tuple[bytes, ...]) -> list[dict[bytes, Origin]]:
-    """A turn's blocks by signature, grouped into those that touch. A run goes back whole or not at all."""
+    """A turn's blocks by signature, in runs of adjacent ones. A run goes back whole or not at all."""
     found: list[dict[bytes, Origin]] = []
     for signature in turn:
         if origin := find(store, signature):
-            if not (found and origin.joined):
+            if not (found and origin.joins_previous):
                 found.append({})
             found[-1][signature] = origin
     return found
 
 
-def bind(store: Store, message: Message, producer: Producer, *, guessed: bool = False) -> None:
+def record(store: Store, message: Message, producer: Producer, *, guessed: bool = False) -> None:
+    """Note the origin of each new block in a turn, and how to recognise the turn if it comes back without them."""
     end = producer.end
-    place, follows = (START, None) if message.restarts else (end.place, end.valid)
-    turn = tuple(thought.signature for thought in message.thoughts)
-    lead = 0
-    for thought in message.thoughts:
-        lead += len(thought.lead)
-        for content in thought.lead:
-            place = store.after(place, content)
-        if find(store, thought.signature) is None:
-            facts = (end.setup, place, lead, end.summary, follows, thought.text, thought.joined, turn, guessed)
-            store.put(Origin(producer.number, producer.checked, *facts), "block", thought.signature)
-        follows = thought.signature
-    if message.unique:
+    history, predecessor = (START, None) if message.has_threshold_summary else (end.history, end.last_valid)
+    turn = tuple(block.signature for block in message.thinking)
+    preceding = 0
+    for block in message.thinking:
+        preceding += len(block.preceding)
+        for content in block.preceding:
+            history = store.after(history, content)
+        if find(store, block.signature) is None:
+            of_block = (history, preceding, predecessor, block.text, block.joins_previous, turn, guessed)
+            origin = Origin(producer.number, producer.binds_thinking, end.setup, end.summary, *of_block)
+            store.put(origin, "block", block.signature)
+        predecessor = block.signature
+    if message.has_call_id:
         store.put(turn, "turn", message.content.key)
-    store.put(turn, "turn", end.place, message.content.key, end.sent)
+    store.put(turn, "turn", end.history, message.content.key, end.last_sent)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from .store import Store
 
-_RIVALS = 16  # requests that are remembered under one key, such as those of conversations that open alike
-_COMPARED = 2_000  # characters at each end
+_CANDIDATES = 16  # requests that are remembered under one key, such as those of conversations that open alike
+_COMPARED = 2_000  # the characters at each end of two texts that are compared for resemblance
 _WORD = re.compile(r"[^\W\u2e80-\u9fff]+|\w")  # Chinese and Japanese have no spaces, so each character is a word
 _SYNTAX = frozenset({"content", "role", "user", "text", "type", "system", "tools"})
 
@@ -22,67 +22,62 @@ class Position(NamedTuple):
     """Where a request ends, or where an assistant turn begins."""
 
     setup: bytes
-    place: bytes
-    sent: bytes | None  # the newest thinking before it
-    valid: bytes | None  # the newest valid thinking before it
-    message: bytes  # the last message before it that isn't a system message
-    length: int
+    history: bytes
+    last_sent: bytes | None  # the newest thinking before it
+    last_valid: bytes | None  # the newest valid thinking before it
+    last_message: bytes  # system messages aside
+    length: int  # in steps
     summary: bytes | None
 
 
 @dataclass(eq=False)
 class Producer:
     number: int
-    checked: bool  # its model binds thinking
+    binds_thinking: bool
     end: Position
     answered: bool = False
-
-
-class Match(NamedTuple):
-    producer: Producer
-    guessed: bool = False
 
 
 class Producers:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._whole = True  # every conversation so far began in this log
+        self._log_is_complete = True  # every conversation so far began in this log
 
     def add(self, producer: Producer) -> None:
         end, store = producer.end, self._store
-        store.put(producer, "exact", end.setup, end.place, end.sent)
+        store.put(producer, "exact", end.setup, end.history, end.last_sent)
         for key in [*_keys(end), ("length", end.length)]:
             waiting = [other for other in store.get(*key) or () if not other.answered]
-            store.put((producer, *waiting[: _RIVALS - 1]), *key)
+            store.put((producer, *waiting[: _CANDIDATES - 1]), *key)
 
-    def claim(self, turn: Position, path: Container[bytes], *, exact_only: bool) -> Match | None:
-        """The request that the turn at this position answered. `path` holds each place that leads to the turn."""
-        exact = self._store.get("exact", turn.setup, turn.place, turn.sent)
-        match = Match(exact) if exact else None if exact_only else self._nearest(turn, path)
-        if match is None:
-            self._whole = False
+    def claim(self, turn: Position, passed: Container[bytes], *, exact_only: bool) -> tuple[Producer | None, bool]:
+        """The request that this turn answered, and whether that is a guess. `passed` has each history on the way."""
+        producer, guessed = self._store.get("exact", turn.setup, turn.history, turn.last_sent), False
+        if producer is None and not exact_only:
+            producer, guessed = self._nearest(turn, passed)
+        if producer is None:
+            self._log_is_complete = False
         else:
-            match.producer.answered = True
-        return match
+            producer.answered = True
+        return producer, guessed
 
-    def _nearest(self, turn: Position, path: Container[bytes]) -> Match | None:
+    def _nearest(self, turn: Position, passed: Container[bytes]) -> tuple[Producer | None, bool]:
         for key in _keys(turn):
-            rivals = [p for p in self._store.get(*key) or () if self._could_make(p, turn, path)]
-            if rivals:
-                best = max(rivals, key=lambda p: self._likeness(p.end.setup, turn.setup)[0])
-                return Match(best, guessed=not self._whole and turn.sent is None)
-        if turn.sent is not None:
-            return None
+            if candidates := [p for p in self._store.get(*key) or () if self._could_make(p, turn, passed)]:
+                best = max(candidates, key=lambda p: self._likeness(p.end.setup, turn.setup)[0])
+                return best, not self._log_is_complete and turn.last_sent is None
+        if turn.last_sent is not None:
+            return None, False
         # The conversation's only question may have been rewritten, which leaves nothing to look up.
-        rivals = [p for p in self._store.get("length", turn.length) or () if not p.answered and p.end.sent is None]
-        scored = [(self._likeness(p.end.message, turn.message), p) for p in rivals]
-        alike = [(score, p) for (score, within), p in scored if within or (self._whole and score >= 0.5)]
-        return Match(max(alike, key=lambda pair: pair[0])[1], guessed=True) if alike else None
+        waiting = [p for p in self._store.get("length", turn.length) or () if not p.answered and not p.end.last_sent]
+        scored = [(self._likeness(p.end.last_message, turn.last_message), p) for p in waiting]
+        alike = [(score, p) for (score, within), p in scored if within or (self._log_is_complete and score >= 0.5)]
+        return (max(alike, key=lambda pair: pair[0])[1], True) if alike else (None, False)
 
     @staticmethod
-    def _could_make(producer: Producer, turn: Position, path: Container[bytes]) -> bool:
+    def _could_make(producer: Producer, turn: Position, passed: Container[bytes]) -> bool:
         # A request that ends a whole exchange before the turn made an earlier turn: the log lacks the right one.
-        earlier = producer.end.place in path and turn.length - producer.end.length > 1
+        earlier = producer.end.history in passed and turn.length - producer.end.length > 1
         return not (producer.answered or earlier)
 
     def _likeness(self, old: bytes, new: bytes) -> tuple[float, bool]:
@@ -99,7 +94,8 @@ def _words(content: object) -> set[str]:
 
 
 def _keys(at: Position) -> list[tuple[Hashable, ...]]:
-    keys: list[tuple[Hashable, ...]] = [("history and thinking", at.place, at.sent), ("history", at.place)]
-    if at.sent is not None:
-        keys.append(("thinking", at.sent))
-    return [*keys, ("message", at.message)]
+    """The keys under which a request is looked up, surest first."""
+    keys: list[tuple[Hashable, ...]] = [("history and thinking", at.history, at.last_sent), ("history", at.history)]
+    if at.last_sent is not None:
+        keys.append(("thinking", at.last_sent))
+    return [*keys, ("message", at.last_message)]
