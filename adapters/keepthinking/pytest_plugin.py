@@ -1,6 +1,12 @@
-"""The `fake_claude` fixture. pytest loads this module in every run, so the fake is imported only when it is used."""
+"""The `fake_claude` fixture.
 
-from collections.abc import Generator, Iterator
+pytest loads this module in every run, so it imports the fake only when a test uses it, and needs nothing newer than
+pytest 6.2: no `pytest.StashKey`, no `hookimpl(wrapper=True)`, and no annotation that is evaluated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -8,11 +14,11 @@ import pytest
 if TYPE_CHECKING:
     from .testing import FakeClaude
 
-_FAKE: "pytest.StashKey[FakeClaude]" = pytest.StashKey()
+_fakes: dict[pytest.Item, FakeClaude] = {}
 
 
 @pytest.fixture
-def fake_claude(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator["FakeClaude"]:
+def fake_claude(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[FakeClaude]:
     """A running FakeClaude that gets every call to Claude. End the test with `fake_claude.assert_thinking_kept()`."""
     from .testing import FakeClaude
     from .testing.redirect import environment, intercepting
@@ -23,20 +29,17 @@ def fake_claude(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch)
                 monkeypatch.delenv(name, raising=False)
             else:
                 monkeypatch.setenv(name, value)
-        request.node.stash[_FAKE] = fake
+        _fakes[request.node] = fake
         yield fake
-        del request.node.stash[_FAKE]
+        del _fakes[request.node]
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+@pytest.hookimpl(tryfirst=True)  # before pytest formats the error
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     """A 400 usually ends a test before its assertion, so the diagnosis goes on whatever error it ends in."""
-    try:
-        return (yield)
-    except Exception as error:
-        if _FAKE in item.stash and item.stash[_FAKE].failed:
-            from .testing.assertion import losses
+    fake, error = _fakes.get(item), call.excinfo and call.excinfo.value
+    if call.when == "call" and isinstance(error, Exception) and fake and fake.failed:
+        from .testing.assertion import losses
 
-            if (found := losses(item.stash[_FAKE].requests)) and found not in str(error):
-                error.add_note(f"\n{found}")
-        raise
+        if (found := losses(fake.requests)) and found not in str(error):
+            error.add_note(f"\n{found}")

@@ -2,14 +2,17 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import anthropic
 import httpx2
 import pytest
 
+from keepthinking import pytest_plugin
 from keepthinking.testing import FakeClaude
 
 REQUEST = {"model": "claude-opus-5-6", "max_tokens": 100, "messages": [{"role": "user", "content": "Hello."}]}
@@ -32,6 +35,16 @@ def test_nothing_is_loaded():
     assert not {"anthropic", "httpx2", "cryptography", "keepthinking.testing"} & set(sys.modules)
 """
     assert "1 passed" in run_pytest(tmp_path, test_user=source)
+
+
+def test_the_plugin_loads_with_only_what_pytest_6_and_pluggy_1_0_have(monkeypatch):
+    """An error on loading would stop every pytest run in the environment, whether or not it uses the fixture."""
+
+    def hookimpl(function=None, hookwrapper=False, optionalhook=False, tryfirst=False, trylast=False):
+        return function or hookimpl
+
+    monkeypatch.setitem(sys.modules, "pytest", SimpleNamespace(fixture=lambda function: function, hookimpl=hookimpl))
+    assert "fake_claude" in runpy.run_path(pytest_plugin.__file__)
 
 
 def test_the_manuals_agent_fails_with_the_cause_and_passes_once_the_import_is_changed(tmp_path):
