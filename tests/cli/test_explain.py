@@ -92,17 +92,23 @@ def swap(messages):
 @pytest.mark.parametrize(
     ("edit", "cause", "place"),
     [
-        (lambda t: t.messages[2].update(content="Edited."), "message_edited", "messages.2"),
+        (lambda t: t.messages[2].update(content="Edited."), "history_edited", "messages.2"),
         (lambda t: t.messages[3]["content"][1].update(text="Edited."), "reply_edited", "messages.3"),
-        (lambda t: t.messages.__delitem__(slice(0, 2)), "messages_removed", "messages.0"),
+        (lambda t: t.messages.__delitem__(slice(0, 2)), "history_trimmed", "messages.0"),
         (lambda t: t.messages.insert(3, {"role": "system", "content": "Hurry."}), "messages_inserted", "messages.3"),
         (
             lambda t: t.messages.__setitem__(slice(0, 3), [{"role": "user", "content": "Summary."}]),
-            "messages_replaced",
+            "history_trimmed",
             "messages.0",
         ),
+        (lambda t: t.messages.__delitem__(slice(2, 4)), "messages_removed", "messages.2"),
+        (
+            lambda t: t.messages.__setitem__(slice(2, 4), [{"role": "user", "content": "Summary."}]),
+            "messages_replaced",
+            "messages.2",
+        ),
         (lambda t: swap(t.messages), "messages_reordered", "messages.2"),
-        (lambda t: t.drop_thinking(3), "thinking_missing", "messages.5.content.0"),
+        (lambda t: t.drop_thinking(3), "thinking_edited", "messages.5.content.0"),
     ],
 )
 def test_each_kind_of_edit_is_named_at_its_place(api, explain, edit, cause, place):
@@ -140,14 +146,21 @@ def test_thinking_whose_text_was_changed(api, explain):
     assert explain(bodies(api))["causes"] == [["thinking_edited"]]
 
 
-def test_a_mismatch_that_only_the_api_can_see_needs_the_responses(api, explain):
+def test_a_mismatch_that_only_the_api_can_see_needs_the_responses(api, explain, exchanges):
     image = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
     api.urls = {"https://example.com/a.png": b"one"}
     talk = Talk(api, **DROP).ask([image])
     api.urls = {"https://example.com/a.png": b"two"}
     talk.ask()
     assert explain(bodies(api))["causes"] == []
-    assert explain({"request": s.body, "response": s.response} for s in api.requests)["causes"] == [["outside_request"]]
+    assert explain(exchanges())["causes"] == [["remote_content_changed"]]
+
+
+def test_a_mismatch_with_no_url_or_mcp_server_to_blame(api, explain, exchanges):
+    Talk(api, **DROP).ask().ask(system="Added by a proxy.")
+    first, second = exchanges()
+    second["request"]["system"] = first["request"].get("system")
+    assert explain([first, second])["causes"] == [["api_mismatch"]]
 
 
 def test_a_model_without_the_check_has_no_breaks(api, causes):
@@ -182,13 +195,13 @@ def test_an_edit_of_the_only_question_is_found_by_resemblance(api, explain):
     talk.messages[0]["content"] = "What is the capital of Spain?"
     talk.ask()
     (found,) = explain(bodies(api))["breaks"]
-    assert (found["made_by"], found["guessed"], found["changes"][0]["cause"]) == (2, True, "message_edited")
+    assert (found["made_by"], found["guessed"], found["changes"][0]["cause"]) == (2, True, "history_edited")
 
 
 @pytest.mark.parametrize("responses", [False, True])
 @pytest.mark.parametrize(
     ("compacted_under", "kept_from", "expected"),
-    [("Be brief.", 3, set()), ("Summarise.", 3, {"system_changed"}), ("Be brief.", 5, {"messages_removed"})],
+    [("Be brief.", 3, set()), ("Summarise.", 3, {"system_changed"}), ("Be brief.", 5, {"history_trimmed"})],
 )
 def test_on_demand_compaction(api, causes, compacted_under, kept_from, expected, responses):
     talk = Talk(api, betas=COMPACT).asks("One?", "Two?", "Three?", "Four?")
@@ -257,7 +270,7 @@ def test_a_new_prompt_does_not_hide_an_edit_after_the_first_thinking(api, explai
     talk = Talk(api).asks("One?", "Two?", "Three?")
     talk.messages[2]["content"] = "Edited."
     talk.ask(system="Be kind.")
-    assert explain(bodies(api))["causes"] == [["system_changed", "message_edited"]]
+    assert explain(bodies(api))["causes"] == [["system_changed", "history_edited"]]
 
 
 def test_a_lost_block_is_not_blamed_on_the_call_beside_it(api, explain):

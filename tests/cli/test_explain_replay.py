@@ -191,8 +191,8 @@ def test_langchain_loses_a_streamed_compaction_block(api, change):
 @pytest.mark.parametrize(
     ("blocks", "cause", "shown"),
     [
-        ([thinking("A."), text("One."), thinking(""), text("Two.")], "thinking_missing", "is missing"),
-        ([thinking("A."), text("One."), redacted_thinking(), text("Two.")], "thinking_missing", "is missing"),
+        ([thinking("A."), text("One."), thinking(""), text("Two.")], "thinking_edited", "is missing"),
+        ([thinking("A."), text("One."), redacted_thinking(), text("Two.")], "thinking_edited", "is missing"),
         ([text("Rain.", citations=[CITATION])], "reply_edited", 'citations\n- [{"cited_text": "It rains."'),
         ([SEARCH, RESULT], "reply_edited", "2 blocks lost (server_tool_use, web_search_tool_result)"),
     ],
@@ -276,7 +276,7 @@ def test_llamaindex_sends_part_of_a_run_of_thinking(stock_llm, api, explain, exc
     api.script([*map(thinking, texts), text("So.")])
     with pytest.raises(anthropic.BadRequestError, match="cannot be modified"):
         two_turns(stock_llm)
-    assert [found[:2] for found in named(explain(exchanges()))] == [("break", "thinking_missing")]
+    assert [found[:2] for found in named(explain(exchanges()))] == [("break", "thinking_edited")]
 
 
 def test_llamaindex_sends_unsigned_thinking_with_structured_output(stock_llm, api, explain):
@@ -286,7 +286,7 @@ def test_llamaindex_sends_unsigned_thinking_with_structured_output(stock_llm, ap
     reply = ChatMessage(role="assistant", blocks=[ThinkingBlock(content=None), TextBlock(text="Yes.")])
     with pytest.raises(anthropic.BadRequestError, match="Invalid `signature`"):
         stock_llm.as_structured_llm(Verdict).chat([ChatMessage("Will it rain?"), reply, ChatMessage("Sum it up.")])
-    assert named(explain([api.last.body])) == [("malformed", "thinking_unsigned", "messages.1.content.0")]
+    assert named(explain([api.last.body])) == [("malformed", "invalid_signature", "messages.1.content.0")]
 
 
 @pytest.mark.parametrize("arguments", [{}, {"town": "Oslo"}, {"city": ["Troms\xf8", 1.0, None, {"a": 'b"\n'}]}])

@@ -1,4 +1,4 @@
-"""What the diagnosis reports, and the fix for each cause."""
+"""What the diagnosis reports, and the fix for each cause. A cause that a `Report` also has goes by the same word."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ FIXES = {
     f"message. {_CLASSES}",
     "tools_changed": "Keep `tools` as it was, and append tool_addition and tool_removal blocks in a system message. "
     f"{_CLASSES}",
-    "message_edited": "Store each message as it was sent, with any template or memory text around it, and append "
+    "history_edited": "Store each message as it was sent, with any template or memory text around it, and append "
     "corrections. If the edit must stay, leave out all thinking after it.",
     "reply_edited": "Send each reply back as the API returned it, with every block and field. If the edit must stay, "
     "leave out all thinking after it.",
@@ -23,6 +23,7 @@ FIXES = {
     "(keepthinking's ContextEditingMiddleware).",
     "media_changed": "Send the same bytes on every request, by value or by file id. A new URL is harmless only if it "
     "serves the same bytes. If one must be taken out, leave out all thinking after it.",
+    "history_trimmed": f"Dropping the oldest messages, or summarising them in the client, breaks thinking. {_COMPACT}",
     "messages_removed": f"Keep every message that was sent, system messages too. {_COMPACT}",
     "messages_replaced": f"A summary that the client writes invalidates the thinking after it. {_COMPACT}",
     "messages_inserted": "Add new content at the end of the conversation, and leave it there.",
@@ -31,12 +32,12 @@ FIXES = {
     "where it came. In a stream, a signed one arrives whole in content_block_start.",
     "kept_message_merged": "Cut where an earlier request ended, which makes Claude's reply to it the first "
     f"message kept. {_CLASSES}",
-    "thinking_missing": "Send every thinking block back, in order, even one whose text is empty. Only the oldest or "
-    "the newest may be left out, and once left out they must stay out.",
-    "thinking_edited": "Send thinking blocks back as the API returned them.",
+    "thinking_edited": "Send every thinking block back unchanged and in order, even one whose text is empty. Only the "
+    "oldest or the newest may be left out, and once left out they must stay out.",
     "thinking_left_out": "Store replies whole and send them back whole, thinking blocks whose text is empty included.",
-    "outside_request": "Look for an image or document URL whose bytes changed, an MCP server whose tools changed, a "
-    "proxy that rewrites requests, or a request that isn't in this log.",
+    "remote_content_changed": "Look for an image or document URL whose bytes changed, or an MCP server whose tools "
+    "changed. Otherwise, look for a proxy that rewrites requests, or a request that isn't in this log.",
+    "api_mismatch": "Look for a proxy that rewrites requests, or a request that isn't in this log.",
     "tool_call_unanswered": "Give every tool call a result in the next message, with is_error if it didn't run. "
     f"{_CLASSES}",
     "ends_with_reply": "End the request with a user message or a tool result. In LlamaIndex, look for a return_direct "
@@ -46,7 +47,7 @@ FIXES = {
     f"message that has none. {_CLASSES}",
     "unknown_role": "Use user, assistant or system. A developer message is a system message, and a tool's result goes "
     "in a user message.",
-    "thinking_unsigned": "Keep each thinking block's signature, and leave out thinking that has none, such as another "
+    "invalid_signature": "Keep each thinking block's signature, and leave out thinking that has none, such as another "
     f"provider's. {_CLASSES}",
     "fallback_invalid": "Send the block back with its `from` (in the SDK, to_dict() keeps the name and model_dump() "
     f"doesn't), and leave out the thinking and unanswered calls before it. {_CLASSES}",

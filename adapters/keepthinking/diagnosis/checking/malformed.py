@@ -52,7 +52,7 @@ def _in_message(store: Store, message: Message, *, last: bool) -> Iterator[Chang
         if kind == "text" and not block["text"]:
             yield Change("empty_text", f"{place}.content.{j}", "this text block is empty")
         elif kind == "thinking" and not block.get("signature"):
-            yield Change("thinking_unsigned", f"{place}.content.{j}", "this thinking block has no signature")
+            yield Change("invalid_signature", f"{place}.content.{j}", "this thinking block has no signature")
         elif kind == "fallback" and (faults := _in_fallback(message.blocks[: j + 1])):
             yield Change("fallback_invalid", f"{place}.content.{j}", f"this fallback block {' and '.join(faults)}")
 

@@ -107,7 +107,7 @@ class ThinkingCheck:
                 found = [Change("thinking_edited", path, "the text of this thinking block changed")]
             else:
                 what = "the thinking block that came before this one is missing, or another is in its place"
-                found = causes.differences(cursor, origin, index) or [Change("thinking_missing", path, what)]
+                found = causes.differences(cursor, origin, index) or [Change("thinking_edited", path, what)]
             self._start_finding("break", origin, found)
         elif origin.history != cursor.history:
             self._add_later_edit(origin, index)
@@ -125,7 +125,7 @@ class ThinkingCheck:
         path = f"messages.{message.index}"
         if partly_sent:
             what = "only part of a run of adjacent thinking blocks went back"
-            self._start_finding("break", origin, [Change("thinking_missing", path, what)])
+            self._start_finding("break", origin, [Change("thinking_edited", path, what)])
         elif "left_out" not in self._findings:
             self._start_finding("left_out", origin, causes.why_left_out(self._cursor, origin, message.index))
         self._count("break" if partly_sent else "left_out", origin, path)
@@ -144,7 +144,8 @@ class ThinkingCheck:
         findings = [replace(found, thinking=tuple(self._paths[kind])) for kind, found in self._findings.items()]
         if mismatched and not self._any_invalid and "break" not in self._findings:
             what = "the API found a mismatch, but nothing that this log shows has changed"
-            findings.append(Finding("break", self._number, None, (Change("outside_request", "request", what),), ()))
+            cause = "remote_content_changed" if self._request.has_remote_content() else "api_mismatch"
+            findings.append(Finding("break", self._number, None, (Change(cause, "request", what),), ()))
         return findings
 
     def note_unknown_reply(self) -> None:

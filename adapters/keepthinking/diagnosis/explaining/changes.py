@@ -48,7 +48,7 @@ def in_history(store: Store, old: list[bytes], new: list[Step], end: int) -> Cha
     index = new[start].message_index if start < len(new) else end
     place = f"messages.{index}"
     if not old and not keys:  # the start of the older history has been forgotten
-        return Change("message_edited", "messages", "an earlier message changed")
+        return Change("history_edited", "messages", "an earlier message changed")
     if len(old) == len(keys) and sorted(old) != sorted(keys):
         before, after = store.read(old[0]), store.read(keys[0])
         more = sum(a != b for a, b in zip(old, keys, strict=True)) - 1
@@ -62,6 +62,8 @@ def in_history(store: Store, old: list[bytes], new: list[Step], end: int) -> Cha
         cause, what = "messages_inserted", f"{counted(len(keys), 'message')} inserted"
     else:
         cause, what = "messages_replaced", f"{counted(len(old), 'message')} replaced by {len(keys)}"
+    if index <= 1 and len(keys) < len(old):  # a trim may spare the first question or a summary
+        cause = "history_trimmed"
     return Change(cause, place, what, (*_listed(store, "-", old), *_listed(store, "+", keys)))
 
 
@@ -89,7 +91,7 @@ def _in_message(old: Json, new: Json, place: str, more: str) -> Change:
     elif old["role"] == "assistant":
         cause, noun = "reply_edited", "Claude's reply"
     else:
-        cause, noun = "message_edited", f"a {old['role']} message"
+        cause, noun = "history_edited", f"a {old['role']} message"
     how, diff = _in_blocks(removed, added) or ("", field_diff(old, new))
     return Change(cause, place, f"{noun} changed{more}{how}", diff)
 

@@ -6,7 +6,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from ...core import capabilities
-from ...core.blocks import CHANGES, found_tools, is_summary, is_thinking
+from ...core.blocks import CHANGES, found_tools, has_url, is_summary, is_thinking
 from ...core.canonical import Json, as_blocks, canonical, encode, unmarked, without
 from ...core.tools import key_of
 
@@ -63,6 +63,7 @@ class Request:
         self._deferred = {name: tool for name, tool in tools.items() if tool.get("defer_loading")}
         system = canonical(_blocks(body.get("system"), "system"))
         self.setup = Content.of({"system": system, "tools": without(tools, *self._deferred)})
+        self._uses_mcp = bool(body.get("mcp_servers")) or any(t.get("type") == "mcp_toolset" for t in tools.values())
         self.compacts = bool(body.get("compaction"))
         self.binds_thinking = binds_thinking(body.get("model"))
         row = capabilities.of_model(str(body.get("model")))
@@ -70,6 +71,9 @@ class Request:
         self.messages = [self.message(i, m) for i, m in enumerate(_objects(body["messages"], "messages"))]
         # The index of the first message that the API reads.
         self.start = max((m.index for m in self.messages if m.has_threshold_summary), default=0)
+
+    def has_remote_content(self) -> bool:
+        return self._uses_mcp or any(has_url(message.blocks) for message in self.messages)
 
     def message(self, index: int, message: Json) -> Message:
         if not isinstance(message.get("role"), str):
