@@ -1,7 +1,9 @@
 """Each part loads only what it needs."""
 
+import ast
 import subprocess
 import sys
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -23,12 +25,24 @@ def test_it_doesnt_import(module, foreign):
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
+def _imports(path, root):
+    """The full name of all that a source file imports."""
+    package = ".".join(path.relative_to(root.parent).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
 def test_the_fake_shares_no_code_with_the_core():
-    sources = {
-        path.name: path.read_text(encoding="utf-8")
-        for path in (Path(keepthinking.__file__).parent / "testing").glob("*.py")
+    root = Path(keepthinking.__file__).parent
+    used = {
+        (path.relative_to(root).as_posix(), name.split(".")[1])
+        for path in (root / "testing").rglob("*.py")
+        for name in _imports(path, root)
+        if name.startswith("keepthinking.") and not name.startswith("keepthinking.testing.")
     }
     # The assertion only words its message with the diagnosis; it decides nothing that the fake accepts.
-    assert [name for name, source in sources.items() if "from .." in source or "from keepthinking" in source] == [
-        "assertion.py"
-    ]
+    assert used == {("testing/assertion.py", "diagnosis")}
