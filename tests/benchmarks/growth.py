@@ -7,7 +7,7 @@ from .figures import Figure, at_most, duration
 from .frameworks import FRAMEWORKS
 from .timing import medians, peak_bytes
 
-_LINEAR = at_most(15)  # ten times the input, and half as much again for what no longer fits the processor's caches
+LINEAR = at_most(15)  # ten times the input, and half as much again for what no longer fits the processor's caches
 _FEATURES = (
     "Whole stream", "Call with empty caches", "Scattered prompt edits",
     "The same, repetitive prompt", "Earlier message edited", "Call that compacts", "Memory read", "Memory write",
@@ -20,7 +20,7 @@ def _figure(framework, case, small, large, show, trial=None):
     for side, before, after in zip(("Ours", "Stock"), small, large, strict=False):
         cells |= {f"{side}, 2,000": show(before), f"{side}, 20,000": show(after)}
         cells[f"{side}, growth"] = f"{after / before:.1f}"
-    return Figure(framework, case, cells, large[0] / small[0], _LINEAR, trial)
+    return Figure(framework, case, cells, large[0] / small[0], LINEAR, trial)
 
 
 def run(tiny):

@@ -23,7 +23,9 @@ class TestStockChatAnthropic(ChatModelIntegrationTests):
     @property
     def chat_model_params(self):
         # A model that doesn't think unasked: the stock class garbles streamed thinking that it didn't ask for.
-        return {"model": "claude-opus-4-8", "base_url": self.api.base_url, "api_key": self.api.api_key}
+        params = {"model": "claude-opus-4-8", "base_url": self.api.base_url, "api_key": self.api.api_key}
+        # In process, because the class doesn't close its async client's sockets before the event loop ends.
+        return params | {"http_async_client": self.api.async_http_client()}
 
     @property
     def model_override_value(self):

@@ -1,8 +1,13 @@
 """Scripts, streams, faults, platforms and gateways, over a socket and in process."""
 
 import asyncio
+import gc
+import itertools
+import json
+import socket
+import sys
 import threading
-import time
+from contextlib import ExitStack
 
 import anthropic
 import httpx2
@@ -91,14 +96,78 @@ async def test_five_hundred_clients_at_once_leave_no_thread_behind():
     assert not [thread for thread in threading.enumerate() if thread.name == "FakeClaude"]
 
 
-def test_checking_takes_time_in_proportion_to_the_history():
-    def seconds(turns):
-        body = {**ASK, "cache_control": MARKER, "messages": [user("Hi."), assistant("Hello.")] * turns + [user("Hi.")]}
-        start = time.process_time()
-        assert FakeClaude().http_client().post("/v1/messages", json=body).status_code == 200
-        return time.process_time() - start
+def connect(api):
+    return socket.create_connection(("127.0.0.1", httpx2.URL(api.base_url).port), timeout=30)
 
-    assert seconds(10_000) < 40 * seconds(1000)
+
+def read_to_the_end(connection):
+    with connection, connection.makefile("rb") as reader:
+        return reader.read()
+
+
+BODY = json.dumps(ASK).encode()
+HEAD = b"POST /v1/messages HTTP/1.1\r\nHost: fake\r\n"
+POST = HEAD + b"Content-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
+
+
+def open_sockets():
+    return {item for item in gc.get_objects() if type(item) is socket.socket and item.fileno() != -1}
+
+
+def test_closing_leaves_no_thread_or_socket_of_an_idle_unfinished_or_delayed_request():
+    arrived, threads, earlier = threading.Event(), set(threading.enumerate()), open_sockets()
+    with ExitStack() as clients:
+        with FakeClaude(lambda seen: arrived.set() or Fault(delay=600)) as api:
+            idle, unfinished, delayed = (clients.enter_context(connect(api)) for _ in range(3))
+            unfinished.sendall(POST[:-1])
+            delayed.sendall(POST)
+            assert arrived.wait(30)
+            its_sockets = open_sockets() - earlier - {idle, unfinished, delayed}
+        assert set(threading.enumerate()) <= threads
+        assert {item.fileno() for item in its_sockets} == {-1}
+
+
+def test_a_connection_carries_several_requests_even_if_chunked_or_sent_together():
+    last = HEAD + b"Connection: close\r\nX-Tag: a\r\nx-tag: b\r\nTransfer-Encoding: chunked\r\n\r\n"
+    chunks = b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in (BODY[:9], BODY[9:], b""))
+    with FakeClaude() as api:
+        connection = connect(api)
+        connection.sendall(POST + last + chunks)
+        assert read_to_the_end(connection).count(b"HTTP/1.1 200 ") == 2
+    assert [seen.body for seen in api.requests] == [ASK, ASK]
+    assert api.last.headers["x-tag"] == "a, b"
+
+
+@pytest.mark.parametrize("sent", [b"", b"Not HTTP.\r\n\r\n", POST[:-1]])
+def test_a_client_that_sends_no_whole_request_is_hung_up_on(sent, monkeypatch):
+    crashed = []
+    monkeypatch.setattr(threading, "excepthook", lambda crash: crashed.append(crash.thread.name))
+    with FakeClaude() as api:
+        connection = connect(api)
+        connection.sendall(sent)
+        connection.shutdown(socket.SHUT_WR)
+        assert read_to_the_end(connection) == b""
+    assert api.requests == []
+    assert "FakeClaude" not in crashed
+
+
+def test_the_work_of_checking_is_in_proportion_to_the_history():
+    def lines_run(turns):
+        body = {**ASK, "cache_control": MARKER, "messages": [user("Hi."), assistant("Hello.")] * turns + [user("Hi.")]}
+        client, events, tracer = FakeClaude().http_client(), itertools.count(), sys.gettrace()
+
+        def count(frame, event, argument):
+            next(events)
+            return count
+
+        sys.settrace(count)
+        try:
+            assert client.post("/v1/messages", json=body).status_code == 200
+        finally:
+            sys.settrace(tracer)
+        return next(events)
+
+    assert lines_run(1000) < 11 * lines_run(100)
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
