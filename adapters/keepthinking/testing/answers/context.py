@@ -42,7 +42,7 @@ def render(request: Request, toolbox: Toolbox, binding: Binding) -> list[Item]:
         if scoped and message.index < last_user:
             continue
         overhead = _TOKENS_PER_MESSAGE
-        for path, block in message.located():
+        for path, block in message.located:
             verdict = None
             if block["type"] in THINKING:
                 verdict = verdicts[path]

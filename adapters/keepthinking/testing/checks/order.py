@@ -71,7 +71,7 @@ def _check_pairing(turns: list[list[Message]]) -> None:
             server_is_running = _open_calls(turn, waiting, used)
             continue
         answered: set[str] = set()
-        for path, block in chain.from_iterable(message.located() for message in turn):
+        for path, block in chain.from_iterable(message.located for message in turn):
             if block["type"] == "tool_result":
                 call = block["tool_use_id"]
                 if call in answered:
@@ -99,7 +99,7 @@ def _open_calls(turn: list[Message], waiting: dict[str, int], used: set[str]) ->
     """Note the client calls of an assistant turn. True if a server tool is still running at its end."""
     running: set[str] = set()
     for message in turn:
-        for path, block in message.located():
+        for path, block in message.located:
             kind = block["type"]
             if kind == "tool_use":
                 if block["id"] in used:
@@ -111,7 +111,7 @@ def _open_calls(turn: list[Message], waiting: dict[str, int], used: set[str]) ->
             elif kind in SERVER_CALLS:
                 running.add(block["id"])
             elif kind == "fallback" and (lost := lost_in_fallback(message.blocks)):
-                path, first = list(message.located())[min(lost)]
+                path, first = message.located[min(lost)]
                 raise ApiError(f"{path}: `{first['type']}` blocks before the last `fallback` block must be omitted")
             elif "tool_use_id" in block:
                 running.discard(block["tool_use_id"])

@@ -1,6 +1,5 @@
 """One request to the Messages API, in the form that the checks read."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -10,7 +9,7 @@ from ..api.models import PLATFORMS, Model, Platform
 from ..settings import Settings
 
 
-@dataclass(slots=True)
+@dataclass
 class Message:
     index: int
     role: str
@@ -19,9 +18,9 @@ class Message:
     # Where `blocks` begins in the message as sent.
     offset: int = 0
 
-    def located(self) -> Iterator[tuple[str, Json]]:
-        """Each block, with its path in the request."""
-        return ((f"messages.{self.index}.content.{j}", block) for j, block in enumerate(self.blocks, self.offset))
+    def __post_init__(self) -> None:
+        # Each block, with its path in the request.
+        self.located = [(f"messages.{self.index}.content.{j}", b) for j, b in enumerate(self.blocks, self.offset)]
 
 
 @dataclass

@@ -147,7 +147,7 @@ class Toolbox:
 
     def _apply_messages(self) -> None:
         for message in self._request.active:
-            for path, block in message.located():
+            for path, block in message.located:
                 kind = block["type"]
                 if kind in TOOL_CHANGES:
                     self._change(block, path)
