@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from keepthinking.core import refusals
+from keepthinking.sending import endpoints
 
 _network = {"open": False}
 
@@ -38,7 +38,7 @@ sys.addaudithook(_refuse_other_hosts)
 def _offline(request, monkeypatch):
     live = request.node.get_closest_marker("live") is not None
     monkeypatch.setitem(_network, "open", live)
-    refusals.clear()  # ports are reused
+    endpoints.clear()  # ports are reused
     if not live:
         for name in list(os.environ):
             if name.startswith(("ANTHROPIC_", "KEEPTHINKING_SECRET", "LANGSMITH_", "LANGCHAIN_")):

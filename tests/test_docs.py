@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from keepthinking.core.capabilities import PLATFORMS, Capabilities
-from keepthinking.core.report import CAUSES
+from keepthinking.core.api.capabilities import PLATFORMS, Capabilities
+from keepthinking.core.report import ADVICE, Cause, Notice
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("examples/*.md"), *sorted((ROOT / "docs").glob("*.md"))]
@@ -51,7 +51,14 @@ def test_links(page):
 
 @pytest.mark.parametrize(
     ("page", "words"),
-    [("troubleshooting", [*CAUSES]), ("platforms", [*PLATFORMS, *(field.name for field in fields(Capabilities))])],
+    [
+        ("troubleshooting", [*Cause, *(n if n != Notice.REFUSED else "refused:<name>" for n in Notice)]),
+        ("platforms", [*PLATFORMS, *(field.name for field in fields(Capabilities))]),
+    ],
 )
 def test_nothing_is_left_out(page, words):
     assert [word for word in words if f"`{word}`" not in text(ROOT / "docs" / f"{page}.md")] == []
+
+
+def test_each_cause_has_advice():
+    assert list(ADVICE) == list(Cause)

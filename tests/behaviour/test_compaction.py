@@ -8,7 +8,7 @@ import time
 import pytest
 
 from keepthinking import Compaction, ThinkingLostWarning
-from keepthinking.background import JOBS
+from keepthinking.sending.background import JOBS
 from keepthinking.testing import FakeClaude, Fault, Gateway, Reply, call, text
 from tests.chats import assert_sees_current, tool
 

@@ -10,8 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keepthinking.core.converter import Converter
-from keepthinking.core.memo import Memo
+from keepthinking.core.caches import Cache, Converter
 from keepthinking.testing import FakeClaude
 from tests.chats import tool
 
@@ -72,8 +71,8 @@ async def test_with_asyncio(start, api):
 
 
 def test_finished_conversations_stop_adding_to_memory(start, api, monkeypatch):
-    for memo in [item for item in gc.get_objects() if type(item) is Memo]:
-        monkeypatch.setattr(memo, "_limit", 200_000)  # so that they fill within the test
+    for cache in [item for item in gc.get_objects() if type(item) is Cache]:
+        monkeypatch.setattr(cache, "_entries", Cache(200_000)._entries)  # so that they fill within the test
 
     def held():
         api.requests.clear()
@@ -96,11 +95,11 @@ def test_finished_conversations_stop_adding_to_memory(start, api, monkeypatch):
 
 
 def test_a_cache_holds_no_more_than_its_limit():
-    memo = Memo(1_000)
+    cache = Cache(1_000)
     for number in range(5_000):
-        memo.put(number, str(number), 10)
-        assert memo.get(0) == "0"  # in use, so it stays
-    assert sum(memo.get(number) is not None for number in range(5_000)) == 100
+        cache.put(number, str(number), 10)
+        assert cache.get(0) == "0"  # in use, so it stays
+    assert sum(cache.get(number) is not None for number in range(5_000)) == 100
 
 
 def test_a_cache_tells_apart_what_python_calls_equal():
@@ -109,8 +108,8 @@ def test_a_cache_tells_apart_what_python_calls_equal():
 
 
 @pytest.mark.parametrize("edit", [True, 1.0, "1", None, [1], 2])
-def test_an_edit_is_seen_in_a_history_whose_order_is_known(edit):
-    as_json, history = Converter(json.dumps).in_history, ["first", {"input": {"a": [1]}}, "last"]
+def test_an_edit_is_seen_in_a_history_that_has_been_converted(edit):
+    as_json, history = Converter(json.dumps), ["first", {"input": {"a": [1]}}, "last"]
     for _ in range(3):
         assert list(map(as_json, history)) == list(map(json.dumps, history))
     history[1]["input"]["a"][0] = edit
@@ -118,7 +117,7 @@ def test_an_edit_is_seen_in_a_history_whose_order_is_known(edit):
 
 
 def test_a_buffer_that_changes_in_place_is_seen():
-    as_text, data = Converter(bytes).in_history, bytearray(b"old")
+    as_text, data = Converter(bytes), bytearray(b"old")
     assert [as_text(data) for _ in range(4)] == [b"old"] * 4
     data[:] = b"new"
     assert as_text(data) == b"new"

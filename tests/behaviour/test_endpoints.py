@@ -7,7 +7,7 @@ import anthropic
 import pytest
 
 from keepthinking import Compaction, ThinkingLostWarning
-from keepthinking.core import refusals, seal
+from keepthinking.sending import endpoints, secrets
 from keepthinking.testing import FakeClaude, Fault, Gateway, call, text, thinking
 from tests.chats import MODEL, SECRET, LangChainChat, assert_sees_current, tool
 
@@ -180,8 +180,8 @@ def test_a_refusal_is_forgotten_in_time(chat, api, monkeypatch):
     api.gateway = Gateway(refuses=["block_binding"])
     chat.ask()
     api.gateway = None
-    later = time.monotonic() + refusals.LIFETIME + 1
-    monkeypatch.setattr(refusals, "time", type("Clock", (), {"monotonic": staticmethod(lambda: later)}))
+    later = time.monotonic() + endpoints.REFUSALS_LAST + 1
+    monkeypatch.setattr(endpoints, "time", type("Clock", (), {"monotonic": staticmethod(lambda: later)}))
     chat.ask()
     assert "block_binding" in api.last.body["thinking"]
 
@@ -209,7 +209,7 @@ def test_an_mcp_server_arrives_late_and_its_listing_is_pinned(chat, api, caplog)
     chat.ask(**both)
     assert (set(api.last.tools), api.last.thinking_kept, api.failed) == ({"mcp:docs", "mcp:mail"}, 2, [])
 
-    opened = [seal.sealer_for((SECRET,), None, "").open(chat.stored(index)) for index in (1, 3, 5)]
+    opened = [secrets.sealer_for((SECRET,), None, "").open(chat.stored(index)) for index in (1, 3, 5)]
     kept = json.dumps([opened, chat.dump(), api.last.body["messages"]]) + caplog.text
     assert "TOKEN-" not in kept
     assert ".example" not in kept

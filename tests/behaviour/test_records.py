@@ -6,7 +6,7 @@ import json
 import pytest
 
 from keepthinking import ThinkingLostWarning
-from keepthinking.core import seal
+from keepthinking.sending import secrets
 from tests.chats import SECRET, assert_sees_current, tool
 
 OTHER = "another-secret-0123456789"
@@ -29,7 +29,7 @@ def test_a_front_end_learns_nothing_of_the_prompt_or_tools(chat):
 def test_a_record_holds_no_conversation_text_and_is_small(chat):
     for turn in range(40):
         chat.ask(f"QUESTION{turn}", f"ANSWER{turn}")
-    opened = json.dumps([seal.sealer_for((SECRET,), None, "").open(chat.stored(index)) for index in range(1, 80, 2)])
+    opened = json.dumps([secrets.sealer_for((SECRET,), None, "").open(chat.stored(index)) for index in range(1, 80, 2)])
     assert "Rule 7" in opened
     assert "QUESTION" not in opened
     assert "ANSWER" not in opened
@@ -63,7 +63,7 @@ def test_secrets_rotate(chat, api, monkeypatch):
     with_changed_prompt(chat)
     chat.reconfigure(secret=[OTHER, SECRET])
     chat.ask()
-    assert seal.sealer_for((OTHER,), None, "").open(chat.stored(-1))
+    assert secrets.sealer_for((OTHER,), None, "").open(chat.stored(-1))
     monkeypatch.setenv("KEEPTHINKING_SECRET", f"{OTHER}, {SECRET}")
     chat.reconfigure(secret=None)
     chat.ask()
@@ -77,7 +77,7 @@ def test_the_api_key_is_the_default_secret_and_can_be_rotated_out(start, api):
 
 
 def test_a_placeholder_key_is_no_secret(start, api):
-    seal._process_secret.cache_clear()
+    secrets._process_secret.cache_clear()
     chat = start(secret=None)
     chat.clients["client"] = chat.clients["client"].with_options(api_key="not-needed")
     chat.reconfigure()

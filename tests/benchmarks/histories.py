@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cache
 
 from keepthinking import Report
-from keepthinking.core.canonical import short
-from keepthinking.core.history import History
-from keepthinking.core.record import Record
-from keepthinking.core.seal import sealer_for
+from keepthinking.core.history.read import read
+from keepthinking.core.records.digests import short
+from keepthinking.core.records.record import Record
+from keepthinking.sending.secrets import sealer_for
 
 from . import workload
 from .canned import Canned, message_of
@@ -72,17 +72,17 @@ def by_core(framework, story, count):
             del framework.record_holder(messages[-1])[0][key]
         else:
             messages.append(following(framework, story, messages, index))
-    history = History(framework.to_turns(messages), sealer)
+    history = read(framework.to_turns(messages), sealer, {})
     for index in range(_CALLED, count, 2):
         turn, before = history.turn(index), history.turns[index - 2 : index]
         made = replace(
             record,
             position=index,
-            prefix=history.digest(index),
-            trail="".join(earlier.tag for earlier in before),
-            own=short(turn.digest, len(record.own)),
-            thinking=turn.thinking,
-            follows=before[0].thinking[-1],
+            history_digest=history.digest(index),
+            recent_tags="".join(earlier.tag for earlier in before),
+            content_digest=short(turn.digest, len(record.content_digest)),
+            thinking_ids=turn.thinking_ids,
+            previous_thinking_id=before[0].thinking_ids[-1],
         )
         stored = sealer.seal(made.dump(), replace(report, kept=index // 2).dump())
         framework.record_holder(messages[index])[0][key] = stored

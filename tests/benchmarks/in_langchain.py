@@ -13,7 +13,7 @@ from langchain_core.tools import StructuredTool
 
 import keepthinking.langchain as adapter
 from keepthinking.cli.demo.story import DROP_BLOCK
-from keepthinking.core.betas import BINDING
+from keepthinking.core.api.features import DROP_REPORTS
 from keepthinking.langchain.stored import KEY
 from keepthinking.langchain.turns import to_turns  # noqa: F401
 
@@ -40,7 +40,7 @@ def ours(api, **options):
 
 
 def stock(api, *, dropping=False):
-    options = {"thinking": DROP_BLOCK, "betas": [BINDING]} if dropping else {}
+    options = {"thinking": DROP_BLOCK, "betas": [DROP_REPORTS.beta]} if dropping else {}
     return _model(langchain_anthropic.ChatAnthropic, api, **options)
 
 

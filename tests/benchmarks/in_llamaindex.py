@@ -12,9 +12,9 @@ from llama_index.llms.anthropic import Anthropic, utils
 
 import keepthinking.llama_index as adapter
 from keepthinking.cli.demo.story import CACHE, DROP_BLOCK
-from keepthinking.core.betas import BINDING
+from keepthinking.core.api.features import DROP_REPORTS
+from keepthinking.llama_index.convert.turns import to_turns  # noqa: F401
 from keepthinking.llama_index.stored import KEY
-from keepthinking.llama_index.turns import to_turns  # noqa: F401
 from keepthinking.testing import FakeClaude
 
 from . import workload
@@ -55,7 +55,10 @@ def ours(api, **options):
 
 
 def stock(api, *, dropping=False):
-    options = {"thinking_dict": DROP_BLOCK, "additional_kwargs": {"extra_headers": {"anthropic-beta": BINDING}}}
+    options = {
+        "thinking_dict": DROP_BLOCK,
+        "additional_kwargs": {"extra_headers": {"anthropic-beta": DROP_REPORTS.beta}},
+    }
     cls, options = (_Caching, options) if dropping else (Anthropic, {})
     llm = cls(workload.MODEL, max_tokens=4_096, api_key=FakeClaude.api_key, base_url="http://127.0.0.1:0", **options)
     llm._client, llm._aclient = api.client(), api.async_client()  # it has no argument for them

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from statistics import median
 
-from keepthinking.core.memo import Memo
+from keepthinking.core.caches import Cache
 
 _runners = []
 
@@ -92,11 +92,11 @@ def profile(trial, rounds=3):
 
 
 @cache
-def _memos():
-    return [item for item in gc.get_objects() if type(item) is Memo]
+def _caches():
+    return [item for item in gc.get_objects() if type(item) is Cache]
 
 
 def empty_caches():
     """As in a worker that has never seen the conversation."""
-    for memo in _memos():
-        memo.__init__(memo._limit)
+    for each in _caches():
+        each._entries.clear()

@@ -56,7 +56,7 @@ class NextCall:
 
     framework: object
     size: int
-    story: Story = Story()  # noqa: RUF009
+    story: Story = Story()
     mode: str = "call"
     build: object = histories.by_core
     change: object = None

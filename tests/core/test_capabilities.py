@@ -1,6 +1,6 @@
 import pytest
 
-from keepthinking.core.capabilities import lookup
+from keepthinking.core.api.capabilities import lookup
 
 
 @pytest.mark.parametrize(

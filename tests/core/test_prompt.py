@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepthinking.core import prompt
+from keepthinking.core.plan import prompt
 from tests.chats import RULES, prompt_in_force
 
 TRICKY = [

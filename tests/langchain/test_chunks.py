@@ -3,6 +3,7 @@
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 
+from keepthinking.adapter import Progress
 from keepthinking.langchain.replies import Chunker
 
 CALL = {"type": "tool_use", "id": "toolu_1", "name": "a", "input": {}}
@@ -15,7 +16,7 @@ PIECES = [
 
 
 def test_each_chunk_equals_a_validated_one_and_shares_nothing():
-    chunks = list(Chunker(as_strings=True, may_fall_back=False, info={}).chunks(PIECES))
+    chunks = list(Chunker([], {}, as_strings=True, may_fall_back=False, with_usage=True).chunks(Progress({}, PIECES)))
     assert len(chunks) == 15
     for chunk in chunks:
         given = chunk.message.model_dump(include={"content", "response_metadata", "tool_call_chunks"})

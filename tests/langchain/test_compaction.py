@@ -13,8 +13,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from keepthinking import Compaction, ThinkingLostWarning
-from keepthinking.background import JOBS
 from keepthinking.langchain import ChatAnthropic, CompactionMiddleware, report
+from keepthinking.sending.background import JOBS
 from keepthinking.testing import FakeClaude, call
 from tests.langchain.apps import (
     MODEL,

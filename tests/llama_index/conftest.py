@@ -1,6 +1,5 @@
 import pytest
 
-from keepthinking.core import refusals
 from keepthinking.testing import FakeClaude
 from tests.llama_index.kit import claude
 
@@ -8,11 +7,6 @@ from tests.llama_index.kit import claude
 def pytest_itemcollected(item):
     """A loss fails a test in this folder, unless the test expects it."""
     item.add_marker(pytest.mark.filterwarnings("error::keepthinking.ThinkingLostWarning"), append=False)
-
-
-@pytest.fixture(autouse=True)
-def _endpoints_start_unknown(monkeypatch):
-    monkeypatch.setattr(refusals, "_refused", {})
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
 from llama_index.core.workflow import Context, HumanResponseEvent, InputRequiredEvent
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from keepthinking.llama_index import CompactingMemory, snapshot
+from keepthinking.llama_index import CompactingMemory
+from keepthinking.llama_index.memory import snapshot
 from keepthinking.testing import call
 from tests.llama_index.kit import Notes, claude, compactions, kept, lookup, saved_and_loaded, user
 

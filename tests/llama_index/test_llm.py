@@ -26,7 +26,8 @@ from llama_index.core.tools import FunctionTool, ToolMetadata
 from pydantic import BaseModel, Field
 
 from keepthinking import Compaction, PrefixMismatchError, ThinkingLostWarning
-from keepthinking.llama_index import Anthropic, replies, report
+from keepthinking.llama_index import Anthropic, report
+from keepthinking.llama_index.convert import replies
 from keepthinking.testing import FakeClaude, Fault, Reply, call, text
 from tests.llama_index.kit import SECRET, add, ask, claude, system, user
 

@@ -12,8 +12,8 @@ from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
 from llama_index.core.tools import FunctionTool
 
 from keepthinking import Compaction, ThinkingLostWarning
-from keepthinking.background import JOBS
 from keepthinking.llama_index import CompactingMemory, report
+from keepthinking.sending.background import JOBS
 from keepthinking.testing import call
 from tests.llama_index.kit import OtherProvider, add, claude, compactions, lookup, multiply, system, user
 

@@ -34,7 +34,7 @@ def test_a_signature_is_unchanged(function):
 
 def test_every_private_method_in_use_is_pinned():
     used = set()
-    for path in Path(keepthinking.llama_index.__file__).parent.glob("*.py"):
+    for path in Path(keepthinking.llama_index.__file__).parent.rglob("*.py"):
         nodes = ast.walk(ast.parse(path.read_text()))
         used |= {getattr(node, "attr", None) or getattr(node, "name", None) or "" for node in nodes}
     methods = {name for owner in OWNERS for name in dir(owner) if callable(inspect.getattr_static(owner, name))}

@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from keepthinking import ThinkingLostWarning
 from keepthinking.llama_index import CompactingMemory, report
-from keepthinking.llama_index.serial import Serial
+from keepthinking.llama_index.memory.stores.serial import Serial
 from tests.deployments.conftest import postgres  # noqa: F401
 from tests.llama_index.kit import Notes, compactions, user
 

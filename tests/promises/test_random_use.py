@@ -2,12 +2,18 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from keepthinking.core import history, plan, prompt, seal, summarise, thinking, wanted
+from keepthinking.core import call, seal
+from keepthinking.core.compaction import runner
+from keepthinking.core.history import read, thinking
+from keepthinking.core.plan import planner, prompt
+from keepthinking.core.report import Cause
+from keepthinking.sending import secrets
 from tests.promises.machine import Application
 
 STEPS = int(os.environ.get("KEEPTHINKING_STEPS", "4000"))
@@ -40,69 +46,55 @@ def test_the_promises_hold():
 
 
 def never_freeze(patch):
-    patch.setattr(plan.Planner, "_continue", lambda *_: None)
+    patch.setattr(planner, "_continued", lambda *_, **__: None)
 
 
 def never_announce(patch):
-    patch.setattr(plan.Planner, "_append", lambda self, made, *_: made)
+    patch.setattr(planner, "_with_difference", lambda before: before)
 
 
 def trust_every_summary(patch):
-    take = history.History._take
+    def trusting(self, summary):
+        if summary and self.first <= summary.cut <= self.position:
+            self.summary = summary
 
-    def trusting(self, record, position, *rest):
-        if record.summary and self.start <= record.summary.cut <= position:
-            self.summary = record.summary
-        return take(self, record, position, *rest)
-
-    patch.setattr(history.History, "_take", trusting)
+    patch.setattr(read._Reader, "_take_summary", trusting)
 
 
 def say_nothing(patch):
-    patch.setattr(thinking.Ledger, "_count", lambda *_: None)
+    patch.setattr(thinking, "_count", lambda *_: None)
 
 
 def ignore_secret_and_scope(patch):
     sealer = seal.Sealer(("one secret for everybody",), "")
-    patch.setattr(seal, "_sealer", lambda *_: sealer)
+    patch.setattr(secrets, "_sealer", lambda *_: sealer)
 
 
 def append_from_the_start(patch):
-    base = wanted.Wanted.base
-
-    def without_prompt(self):
-        self.all_in_base = False
-        return base(self) | {"system": None}
-
-    patch.setattr(wanted.Wanted, "base", without_prompt)
+    fresh = planner._fresh
+    patch.setattr(planner, "_fresh", lambda want, *rest: fresh(replace(want, system=None, fits_in_base=False), *rest))
 
 
 def restart_at_each_change(patch):
-    def restart(*_):
-        raise plan.Restart("tool_step_changes")
-
-    patch.setattr(plan.Planner, "_continue", restart)
+    patch.setattr(planner, "_continued", lambda *_, **__: Cause.TOOL_STEP_CHANGES)
 
 
 def drop_everything_after_an_edit(patch):
-    predict = thinking.Ledger._predict
+    def overreact(history):
+        found = thinking.predict(history)
+        return found.without_bound(Cause.HISTORY_EDITED) if found.losses else found
 
-    def overreact(ledger):
-        predict(ledger)
-        if ledger.losses:
-            ledger.give_up_all("history_edited")
-
-    patch.setattr(thinking.Ledger, "_predict", overreact)
+    patch.setattr(call, "predict", overreact)
 
 
 def drop_the_kept_turns_thinking(patch):
-    take = summarise.Compactor._take
+    with_outcome = runner._with_outcome
 
-    def overreact(compactor, planner, *rest):
-        planner.ledger.give_up_all("history_trimmed")
-        return take(compactor, planner, *rest)
+    def overreact(*arguments):
+        made = with_outcome(*arguments)
+        return replace(made, thinking=made.thinking.without_bound(Cause.HISTORY_TRIMMED))
 
-    patch.setattr(summarise.Compactor, "_take", overreact)
+    patch.setattr(runner, "_with_outcome", overreact)
 
 
 def never_withdraw(patch):

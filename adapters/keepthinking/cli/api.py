@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import anthropic
 
-from ..core.faults import message_in
+from ..core.api.errors import message_in
 from ..diagnosis.words import inert
 from . import CommandError
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import anthropic
 
-from ..core import capabilities
-from ..core.betas import BINDING
-from ..core.blocks import is_thinking
-from ..core.canonical import Json
-from ..core.faults import BINDING_ERROR, MISMATCH_ALLOWED
+from ..core.api import capabilities
+from ..core.api.blocks import is_thinking
+from ..core.api.content import Json
+from ..core.api.errors import BINDING_ERROR, MISMATCH_ALLOWED
+from ..core.api.features import DROP_REPORTS
 from ..diagnosis.words import inert
 from .api import api_errors, live_client, message_of
 
@@ -47,7 +47,9 @@ def _probe(client: Any, model: str) -> tuple[str, str]:
     # Setting `block_binding` would turn the check on. The header alone only makes the API report what it did.
     try:
         ask(changed, messages)
-        entries = ask(changed, messages, extra_headers={"anthropic-beta": BINDING}).get("input_transformations")
+        entries = ask(changed, messages, extra_headers={"anthropic-beta": DROP_REPORTS.beta}).get(
+            "input_transformations"
+        )
     except anthropic.BadRequestError as error:
         if BINDING_ERROR in message_of(error):
             return "enforced", "after the system prompt changed, the API refused the earlier thinking with a 400."

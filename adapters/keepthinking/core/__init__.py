@@ -1,1 +1,1 @@
-"""The rules, with no framework and no I/O. Start reading at `call.py`."""
+"""The rules, with no framework, I/O, clock or global state. Start reading at `call.py`."""

@@ -1,66 +1,88 @@
 """One call to Claude, from the application's history to a reply with its record.
 
 The API binds each thinking block to the `system`, `tools` and messages before it. The application says what it wants
-now; the wire has to grow at the end only. So each call goes through the same steps:
+now, but a request may only grow at the end. So each call takes the same steps, with a folder for each:
 
-1. `history.py` opens the records on earlier replies, and keeps those that still hold.
-2. `thinking.py` predicts which thinking is valid, and leaves the rest out.
-3. `wanted.py` says what the application means now, and `force.py` what Claude has been told.
-4. `summarise.py` compacts, if a policy asks for it.
-5. `plan.py` appends the difference, or starts afresh when there is no thinking to protect or no way to protect it.
-6. `wire.py` and `request.py` write the request.
-7. After a 400, `faults.py` says whose it is, and `Call.recover` changes what the next attempt sends.
-8. `outcome.py` reads what the API dropped, and seals a record of this call for the next one to open.
+1. `history/` opens the records on earlier replies, keeps those that still hold, and finds the valid thinking.
+2. `plan/` compares what Claude has been told with what is desired, and appends the difference or starts afresh.
+3. `compaction/` gets a summary, if a policy asks for one.
+4. `wire/` writes the request, and from the reply a record and a report.
 
-Nothing here does I/O. `Call.attempt` yields the requests that it needs answered, and `transport.py` sends them.
+Those steps are functions with frozen results. `Call` alone holds state: chiefly its `Concessions`, which
+`remedies.py` replaces after an error so that the next attempt is planned differently.
+
+Nothing here does I/O. `Call.attempt` yields what it needs done, and `sending/exchange.py` does it.
 """
 
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from . import capabilities, pauses, refusals
-from .canonical import Json
-from .faults import TOO_BIG, Fault, classify
-from .history import History
+from .api import capabilities, pauses, usage
+from .api.blocks import after_fallback, guarded
+from .api.content import Json, without
+from .api.errors import Problem, classify
+from .api.params import has_threshold, with_edit
+from .api.stream import Assembler
+from .caches import Cache, Converter
+from .compaction.jobs import Jobs
+from .compaction.pruning import Pruning, pruning_of
+from .compaction.runner import Compactor, Step
+from .history.read import Opened, read
+from .history.thinking import Thinking, predict
+from .history.turn import Turn
 from .options import Options
-from .outcome import Outcome, Result, mismatch_cause
-from .params import has_threshold, normalised, own_setting, takes_signed_summary, with_edit
-from .places import ending
-from .plan import Plan, Planner
-from .record import KEEP_DROPPING, Summary
-from .report import Loss, PrefixMismatchError, Report
-from .request import Request, build
-from .seal import sealer_for
-from .stream import Assembler
-from .summarise import Compactor, Jobs, Step
-from .thinking import Ledger
-from .turn import Turn
-from .wanted import Wanted
+from .plan import planner
+from .plan.concessions import Compacting, Concessions
+from .plan.delivered import Delivered
+from .plan.desired import desire
+from .plan.planner import Plan
+from .plan.toolbox import Tools, read_tools
+from .records.record import Flag
+from .remedies import remedy
+from .report import Loss, Notice, PrefixMismatchError, Report
+from .seal import Sealer
+from .wire.drops import mismatch_cause, read_drops
+from .wire.reply import View, record_of, report_of
+from .wire.request import Request, build
 
+_MOST_RETRIES = 7  # each gives up a feature or some thinking, so this is only a backstop
+_NOT_ONLY_TEXT = ("tools", "mcp_servers", "context_management", "fallbacks")
 _COUNTED = (
     "model", "messages", "system", "tools", "tool_choice", "thinking", "context_management", "mcp_servers",
     "output_config", "speed", "betas", "extra_headers", "extra_query", "timeout",
 )  # fmt: skip
 
 
+@dataclass
+class Caches:
+    tools: Converter[Tools] = field(default_factory=lambda: Converter(read_tools))
+    delivered: Cache[Delivered] = field(default_factory=lambda: Cache(16_000_000))
+    opened: WeakKeyDictionary[Turn, Opened] = field(default_factory=WeakKeyDictionary)
+
+
 @dataclass(frozen=True)
 class Endpoint:
-    base_url: str
+    """Where a call goes, and what this process remembers of it. The core only reads it."""
+
+    name: tuple[str, ...]
     platform: str
-    api_key: str | None
+    refused: Mapping[str, Any]
     jobs: Jobs
-
-    def __repr__(self) -> str:
-        return f"Endpoint({self.platform})"
+    caches: Caches
 
 
-class Clearing(NamedTuple):
-    """An edit for `context_management`, and the history with that edit made, for an endpoint that refuses it."""
-
-    edit: Json
-    by_client: Callable[[], Sequence[Turn]]
+@dataclass(frozen=True)
+class Result:
+    content: list[Json]  # for the application
+    stored: str  # to keep with it: the sealed record and the report
+    needed: bool  # False if a later call loses nothing without `stored`
+    report: Report
+    usage: Json  # with what compaction cost
+    pruning: Pruning | None
+    header: Json  # the response as the API sent it, without its content
 
 
 class Call:
@@ -70,224 +92,175 @@ class Call:
         params: Json,
         options: Options,
         endpoint: Endpoint,
+        sealer: Sealer,
         *,
-        user: str | None = None,
-        view: Callable[[list[Json]], list[Json]] | None = None,
-        clearing: Clearing | None = None,
+        view: View | None = None,
+        cleared: Callable[[], Sequence[Turn]] | None = None,
     ) -> None:
-        """`params` are the arguments of `messages.create` but for `messages`. `user` is the scope of last resort.
+        """`params` are the arguments of `messages.create` but for `messages`.
 
-        `view` gives a reply's blocks as they will come back from the framework's lossiest format.
+        `cleared` gives the turns with `options.clearing` carried out, for an endpoint that refuses to do that.
         """
-        self._given = params = normalised(params)
-        self.params, self._clearing = with_edit(params, clearing.edit) if clearing else params, clearing
-        self.options, self._endpoint, self._view = options, endpoint, view
         if options.compaction and has_threshold(params):
             raise ValueError("The API can't combine compaction= with a compact edit in context_management. Use one.")
-        scope = options.scope or (params.get("metadata") or {}).get("user_id") or user or ""
-        self._sealer = sealer_for(options.secrets, endpoint.api_key, str(scope))
-        self._read(turns)
-        history = self.history
-
-        self._refused: dict[str, Any] = {}  # in this call; remembered once going without it has worked
-        self._notices: list[str] = []
-        self._side_usage: list[Json] = []
-        self._paused: list[Json] = []  # the responses that have been resumed
+        if "compaction" in params:  # the application compacts by hand
+            options = replace(options, compaction=None)
+        self._params, self._options, self._endpoint = params, options, endpoint
+        self._sealer, self._view, self._cleared = sealer, view, cleared
         self._retries = 0
-        self._dropping = history.head is not None and KEEP_DROPPING in history.head.flags
-        self._mismatched = False  # the API has answered the main request with the binding 400
-        self._summarising = False  # the last request was for a summary
-        self._plain_tools = False
-        self._unsigned: Summary | None = None
-        self._compactor: Compactor | None = None
-        if options.compaction and "compaction" not in params:
-            owner = (self._sealer.name, endpoint.base_url, params["model"])
-            backoff = history.head.backoff if history.head else []
-            self._compactor = Compactor(
-                options.compaction, endpoint.jobs, owner, backoff, self._side_usage, self._notices
-            )
-        self._planner = self._new_planner()
-        self._plan: Plan
-        self._request = Request({})  # the last that was built
+        self._paused: list[Json] = []  # the responses that have been resumed
+        self._last: tuple[Request, Plan]  # the request that a response or an error is about
 
-    def _read(self, turns: Sequence[Turn]) -> None:
-        self.history = History(turns, self._sealer)
-        self._ledger = Ledger(self.history)
-        self._start = self.history.start
+        thinking = self._read(turns)
+        last = thinking.history.latest_in_place
+        backoff = last.backoff if last and options.compaction else ()
+        dropping = last is not None and Flag.KEEP_DROPPING in last.flags
+        self._concede(Concessions(thinking, compacting=Compacting(backoff), drop_block=dropping))
 
-    def _capabilities(self) -> capabilities.Capabilities:
-        model, endpoint = self.params["model"], self._endpoint
-        caps = capabilities.lookup(model, endpoint.platform, self.options.capabilities)
-        if limits := refusals.recall(endpoint.base_url, model) | self._refused:
-            caps = capabilities.limited(caps, limits)
-        return capabilities.limited(caps, {"tool_changes": "none"}) if self._plain_tools else caps
+    def _read(self, turns: Sequence[Turn]) -> Thinking:
+        history = read(turns, self._sealer, self._endpoint.caches.opened)
+        self._stored_start = history.start
+        return predict(history)
 
-    def _new_planner(self) -> Planner:
-        caps = self._capabilities()
-        if self._clearing and not caps.context_editing:
-            self._read(self._clearing.by_client())
-            self.params, self._clearing = self._given, None
-        params, options, history = self.params, self.options, self.history
-        hoist = not caps.system_messages or (bool(history.inline) and ending(history) == "closed")
-        wanted = Wanted(history, params, caps, hoist=hoist)
-        isolate = options.on_prompt_change == "restart"
-        signed = caps.compaction and takes_signed_summary(params)
-        return Planner(history, self._ledger, wanted, caps, params, isolate, signed, options.compaction is not None)
+    def _concede(self, concessions: Concessions) -> None:
+        """Take these concessions, and work out again what depends on them."""
+        caps = capabilities.lookup(self._params["model"], self._endpoint.platform, self._options.capabilities)
+        if refused := {**self._endpoint.refused, **concessions.refused}:
+            caps = capabilities.limited(caps, refused)
+        if concessions.no_tool_changes:
+            caps = capabilities.limited(caps, {"tool_changes": "none"})
+        if self._options.clearing and self._cleared and not caps.context_editing:
+            self._options = replace(self._options, clearing=None)
+            concessions = concessions.carried_to(self._read(self._cleared()))
+        params = with_edit(self._params, self._options.clearing) if self._options.clearing else self._params
+        self._concessions, self._caps = concessions, caps
+        self._desired = desire(concessions.thinking.history, params, self._options, caps, self._endpoint.caches.tools)
 
-    @property
-    def thinks(self) -> bool:
-        """Whether the reply may hold thinking."""
-        kind = (self.params.get("thinking") or {}).get("type")
-        return kind != "disabled" if kind else self._planner.caps.thinks_by_default
+    def _plan(self, concessions: Concessions, **mode: bool) -> Plan:
+        return planner.plan(self._desired, self._caps, concessions, self._endpoint.caches, **mode)
 
     def attempt(self) -> Generator[Step, Any, Request]:
-        """Yields each step of a compaction, to be sent its outcome or thrown its error. Returns the main request."""
+        """Yields each step of a compaction, to be sent its response or its error. Returns the main request."""
         if self._paused:
-            return replace(self._request, params=pauses.resuming(self._request.params, self._paused))
-        self._check_losses()
-        if self._compactor:
-            yield from self._compactor.run(self._planner, self._build, self._recoverable)
+            request, _ = self._last
+            return replace(request, params=pauses.resuming(request.params, self._paused))
+        self._check_losses(self._concessions.thinking)
+        if (policy := self._options.compaction) and not self._concessions.compacting.finished:
+            owner = (self._sealer.name, self._endpoint.name, policy.instructions)
+            plan = partial(self._plan, before_compaction=True)
+            compactor = Compactor(policy, self._endpoint.jobs, owner, plan, remedy)
+            self._concessions, failure = yield from compactor.run(self._concessions)
+            if failure:
+                error, self._last = failure
+                raise error
         return self.request()
 
-    def request(self, setting: str | None = None) -> Request:
+    def request(self, binding: str | None = None) -> Request:
         """The main request, without compacting first."""
-        self._plan = self._planner.plan()
-        summary = self.history.summary
-        if summary and summary.signed and not self._plan.signed and self._planner.caps.prefix_check:
-            self._unsign()  # for good: thinking is bound to the form that the summary has
-            self._plan = self._planner.plan()
-        self._check_losses()
-        return self._build(self._plan, None, setting)
+        plan = self._plan(self._concessions)
+        summary = plan.history.summary
+        if summary and summary.signed and not plan.summarised.signed_id and plan.caps.prefix_check:
+            plan = self._plan(plan.concessions.with_summary_as_text())
+        self._concessions = plan.concessions
+        self._check_losses(plan.thinking)
+        self._last = build(plan, binding=binding), plan
+        return self._last[0]
 
     def batch_request(self) -> Request:
         """A batch item can't be retried, so it carries the setting of a retry, unless a loss is to be an error."""
-        return self.request("drop_block" if self.options.on_mismatch == "recover" else None)
+        return self.request("drop_block" if self._options.on_mismatch == "recover" else None)
 
-    def count_request(self) -> Request:
+    def count_request(self) -> Json:
         """The arguments of `messages.count_tokens`. Counting loses nothing, so it never fails over a mismatch."""
-        request = self._build(replace(self._planner, patient=True).plan(), None, "drop_block")
-        request.params = {key: value for key, value in request.params.items() if key in _COUNTED}
-        return request
+        plan = self._plan(self._concessions, counting_only=True)
+        self._last = build(plan, binding="drop_block"), plan
+        return {key: value for key, value in self._last[0].params.items() if key in _COUNTED}
 
-    def _build(self, plan: Plan, stop: int | None, setting: str | None = None) -> Request:
-        monitor = self.options.on_mismatch == "monitor"
-        setting = setting or (None if monitor else "drop_block" if self._dropping else "error")
-        cache = False if monitor else self.options.prompt_cache
-        self._summarising = stop is not None
-        self._request = build(self._planner, plan, setting=setting, cache=cache, stop=stop)
-        if self._clearing:
-            self._request.added.add("context_editing")
-        return self._request
-
-    def _check_losses(self) -> None:
-        if self.options.on_mismatch == "raise" and (losses := Report(losses=self._ledger.losses).unwanted):
-            raise PrefixMismatchError(Report(self._ledger.blocks(self._ledger.read()), losses))
-
-    def _remedy(self, fault: Fault | None) -> Callable[[], object] | None:
-        """What to change before the next attempt, or None if the error is to reach the caller."""
-        request, ledger, summary = self._request, self._ledger, self.history.summary
-        if fault is None or self._paused:  # what has been answered is bound to the request as it was
-            return None
-        if fault.kind == "refusal":
-            return lambda: self._refused.update(fault.limits or {})
-        if fault.kind in TOO_BIG:
-            compactor = self._compactor
-            if compactor is None or compactor.overflowed:
-                return None
-            return partial(compactor.too_big, fault, self._planner, self.history.end)
-        if fault.kind == "summary":
-            return self._unsign if summary and summary.signed else None
-        if fault.kind == "conversation":
-            return None if self._plain_tools else self._send_plain
-        if self.options.on_mismatch != "recover" or not ledger.read():
-            return None
-        if fault.kind == "signature":
-            return ledger.give_up_unverified
-        if own_setting(self.params) == "error":
-            return None
-        if request.setting == "error":
-            return self._drop_blocks
-        # The setting can't be sent, or isn't arriving. The error's index is unreliable, so all thinking goes.
-        return lambda: ledger.give_up_all(mismatch_cause(self._planner, ledger.read()), unbound_too=True)
-
-    def _recoverable(self, error: BaseException) -> bool:
-        return self._remedy(classify(error, self._request)) is not None
+    def _check_losses(self, thinking: Thinking) -> None:
+        if self._options.on_mismatch == "raise" and (losses := Report(losses=thinking.losses).unwanted):
+            raise PrefixMismatchError(Report(thinking.blocks_read, losses))
 
     def recover(self, error: BaseException) -> bool:
         """Prepare another attempt after `error`, if it is one that we can put right."""
-        remedy = self._remedy(classify(error, self._request))
-        if remedy is None:
-            return False
-        remedy()
-        self._retries += 1
-        self._planner = self._new_planner()
-        return True
-
-    def _drop_blocks(self) -> None:
-        self._dropping, self._mismatched = True, not self._summarising
-
-    def _send_plain(self) -> None:
-        self._plain_tools = True
-        self._planner.restart("unsupported_change")
-
-    def _unsign(self) -> None:
-        """The summary's block can't be sent, so its text goes as an ordinary message."""
-        assert self.history.summary is not None
-        self._unsigned = self.history.summary = self.history.summary.unsigned()
-        self._planner.restart("plain_summary")
+        # What a paused turn has said so far is bound to the request as it was.
+        concessions = None if self._paused or self._retries >= _MOST_RETRIES else remedy(error, *self._last)
+        if concessions:
+            self._retries += 1
+            self._concede(concessions)
+        return concessions is not None
 
     def failure(self, error: BaseException) -> Report | None:
-        """The report for a binding 400 that is reaching the caller."""
-        fault = classify(error, self._request)
-        if fault is None or fault.kind != "binding":
+        """The report for a binding 400 that is reaching the caller. Under `on_mismatch="raise"`, it is raised."""
+        request, plan = self._last
+        fault = classify(error, request)
+        if fault is None or fault.problem != Problem.STALE_THINKING:
             return None
-        read = self._ledger.read()
-        loss = Loss(mismatch_cause(self._planner, read), self._ledger.blocks(read))
-        return Report(losses=(loss,), retries=self._retries, notices=("request_failed",))
+        loss = Loss(mismatch_cause(plan, plan.thinking.read), plan.thinking.blocks_read)
+        report = Report(losses=(loss,), retries=self._retries, notices=(Notice.REQUEST_FAILED,))
+        if self._options.on_mismatch == "raise":
+            raise PrefixMismatchError(report) from error
+        return report
+
+    @property
+    def refused(self) -> Mapping[str, Any]:
+        return self._concessions.refused
+
+    @property
+    def expects_only_text(self) -> bool:
+        kind = (self._params.get("thinking") or {}).get("type")
+        thinks = kind != "disabled" if kind else self._caps.thinks_by_default
+        if thinks or any(map(self._desired.params.get, _NOT_ONLY_TEXT)):
+            return False
+        turns = self._concessions.thinking.history.turns
+        return not any(block.get("citations") for turn in turns if turn.role == "user" for block in turn.blocks)
+
+    @property
+    def may_fall_back(self) -> bool:
+        return "fallbacks" in self._params
 
     def _may_run(self, call: Json) -> bool:
         """An agent runs any tool that it has, offered or not. With no tools in play, there is nothing to guard."""
-        wanted, wire = self._planner.wanted, self._plan.force.toolbox
-        in_play = wanted.tools or wire.declared or wire.named or call["name"] in self.history.called()
-        return not in_play or wanted.may_run(call)
+        _, plan = self._last
+        wire = plan.delivered.toolbox
+        in_play = plan.desired.tools or wire.declared or wire.named or call["name"] in plan.history.called_tools
+        return not in_play or plan.desired.may_run(call)
 
     def assembler(self) -> Assembler:
-        return Assembler(self._may_run, hold_calls="fallbacks" in self.params)
+        return Assembler(self._may_run, hold_calls=self.may_fall_back)
 
-    def resume(self, response: Json, limit: int) -> bool:
-        """Whether the turn is paused and the next attempt will carry it on, which it does at most `limit` times."""
-        if response.get("stop_reason") != "pause_turn" or not limit:
-            return False
-        if len(self._paused) >= limit:
-            self._notices.append("still_paused")
-            return False
-        self._paused.append(response)
-        self._side_usage.append(response.get("usage") or {})
-        return True
+    def resume(self, response: Json) -> bool:
+        """Whether the turn is paused, and the next attempt will carry it on."""
+        resumes = response.get("stop_reason") == "pause_turn" and len(self._paused) < self._options.max_continuations
+        if resumes:
+            self._paused.append(response)
+        return resumes
 
     def finish(self, response: Json) -> Result:
         """The reply to the main request, with its record."""
-        history, compactor = self.history, self._compactor
+        request, plan = self._last
+        history, compacting = plan.history, plan.concessions.compacting
         response = pauses.joined([*self._paused, response]) if self._paused else response
-        if self._refused:
-            refusals.remember(self._endpoint.base_url, self.params["model"], self._refused)
-            self._notices += [f"refused:{name}" for name in self._refused]
-        outcome = Outcome(self._planner, self._plan, self._request, response, self.options)
-        outcome.read_drops(mismatched=self._mismatched, dropping=self._dropping)
-        self._check_losses()
-        made = compactor.made if compactor else None
-        report = Report(
-            retries=self._retries,
-            compacted=history.start - self._start,
-            notices=tuple(self._notices),
-            compaction_error=compactor.error if compactor else "",
+        drops = read_drops(plan, request, response)
+        self._check_losses(drops.thinking)
+
+        still_paused = self._paused and response.get("stop_reason") == "pause_turn"
+        notices = [*compacting.notices, *([Notice.STILL_PAUSED] if still_paused else ())]
+        refusals = [f"{Notice.REFUSED}:{name}" for name in self.refused]
+        so_far = Report(
+            retries=self._retries, compacted=history.start - self._stored_start, notices=(*notices, *refusals)
         )
-        return outcome.result(
-            self._sealer,
-            summary=history.summary if made or self._unsigned else None,
-            backoff=compactor.backoff if compactor else [],
+        report = report_of(plan, request, response, drops, so_far)
+        record, updates = record_of(plan, response, drops, self._view)
+        remembers = record.thinking_ids or record.state or record.summary_id or record.given_up or record.reported_until
+        eventful = report.kept or report.losses or report.notices or report.retries or self._options.compaction
+        other_usage = [*compacting.usage, *(paused.get("usage") or {} for paused in self._paused)]
+        prunes = getattr(self._options.compaction, "prune", False)
+        return Result(
+            content=[guarded(block, self._may_run) for block in after_fallback(response["content"])],
+            stored=self._sealer.seal(record.dump(), report.dump()),
+            needed=bool(remembers or eventful),
             report=report,
-            side_usage=self._side_usage,
-            may_run=self._may_run,
-            view=self._view,
+            usage=usage.billed(response.get("usage") or {}, other_usage),
+            pruning=pruning_of(history, updates, self._sealer) if prunes else None,
+            header=without(response, "content"),
         )

@@ -1,13 +1,12 @@
-"""The options that both model classes add to the stock ones."""
+"""The options that hold for one call. `adapter.py` describes each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from .canonical import Json
-from .capabilities import check_overrides
+from .api.capabilities import check_overrides
+from .api.content import Json
 from .policy import Compaction
-from .seal import check_secrets
 
 OnMismatch = Literal["recover", "raise", "monitor"]
 OnPromptChange = Literal["append", "restart"]
@@ -29,7 +28,10 @@ class Options:
     prompt_cache: PromptCache = True
     scope: str | None = None
     capabilities: Mapping[str, Any] | None = None
-    secrets: tuple[str, ...] | None = field(default=None, repr=False)
+    max_continuations: int = 0
+    """How often to resume a turn that the API has paused."""
+    clearing: Json | None = None
+    """An edit for `context_management` that our middleware asks for, and can make itself if the endpoint won't."""
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -41,16 +43,6 @@ class Options:
             raise ValueError(f"scope must be a string or None, not {type(self.scope).__name__}.")
         if self.capabilities is not None:
             check_overrides(self.capabilities)
-        if self.secrets is not None:
-            check_secrets(self.secrets)
-
-    @classmethod
-    def of(cls, model: Any) -> "Options":
-        """Read them from a model class's fields, where `secret` is one `SecretStr`, a list of them or None."""
-        secret = model.secret
-        listed = secret if isinstance(secret, list | tuple) else [secret]
-        secrets = None if secret is None else tuple(s if isinstance(s, str) else s.get_secret_value() for s in listed)
-        return cls(**{name: getattr(model, name) for name in (*PER_CALL, "capabilities")}, secrets=secrets)
 
     def take(self, arguments: Json) -> "Options":
         """These options with those of one call, which are removed from `arguments`."""

@@ -5,39 +5,88 @@ Reports travel unsealed with the reply, so they hold counts and fixed words only
 
 import json
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from typing import Any
 
-_ROUTINE = ("compaction_started", "change_waiting", "drops_unreported")
 
-CAUSES = {
-    "history_edited": "an earlier message was edited, inserted or removed. Store messages as they were sent and append "
-    "corrections; to shed old tool results, use the API's context editing",
-    "history_trimmed": "earlier messages were removed or replaced by a summary. Use compaction instead of trimming",
-    "thinking_edited": "thinking, or text before it in its turn, was changed or removed. Store replies whole",
-    "record_missing": "the record of an earlier reply is missing or damaged. Store replies with their metadata",
-    "secret_or_scope_changed": "the records don't open, so the secret or scope changed or they are damaged. Keep the "
-    "old secret in the list, and give each conversation one scope",
-    "restart": "the prompt changed under on_prompt_change='restart'",
-    "superseded_limit": "too many replaced instructions and tools had piled up, so only the current ones "
-    "were sent. Turn compaction on, or move changing text into messages",
-    "tool_step_changes": "the prompt changed on consecutive tool steps, and this model may ignore such updates. "
+class _Word(StrEnum):
+    """Equals, prints and is stored as its name in lower case."""
+
+    __repr__ = str.__repr__
+
+
+class Cause(_Word):
+    """Why thinking was lost. `ADVICE` explains each."""
+
+    HISTORY_EDITED = auto()
+    HISTORY_TRIMMED = auto()
+    THINKING_EDITED = auto()
+    RECORD_MISSING = auto()
+    SECRET_OR_SCOPE_CHANGED = auto()
+    RESTART = auto()
+    SUPERSEDED_LIMIT = auto()
+    TOOL_STEP_CHANGES = auto()
+    UNSUPPORTED_CHANGE = auto()
+    MCP_SERVER_REMOVED = auto()
+    PLAIN_SUMMARY = auto()
+    API_MISMATCH = auto()
+    REMOTE_CONTENT_CHANGED = auto()
+    INVALID_SIGNATURE = auto()
+    STALE_THINKING_READ = auto()
+    MODEL_BINDING_MISMATCH = auto()
+    ORGANIZATION_BINDING_MISMATCH = auto()
+    END_USER_BINDING_MISMATCH = auto()
+    DROPPED_BY_API = auto()
+
+
+class Notice(_Word):
+    """Something that happened in a call and need not have cost thinking."""
+
+    COMPACTION_STARTED = auto()
+    COMPACTION_FAILED = auto()
+    SYSTEM_MESSAGES_SUMMARISED = auto()
+    CHANGE_WAITING = auto()
+    STILL_PAUSED = auto()
+    SECRET_OR_SCOPE_CHANGED = auto()
+    DROPS_UNREPORTED = auto()
+    REQUEST_FAILED = auto()
+    REFUSED = auto()
+    """Reported as `refused:<capability>`."""
+
+
+_ROUTINE = (Notice.COMPACTION_STARTED, Notice.CHANGE_WAITING, Notice.DROPS_UNREPORTED)
+
+ADVICE: dict[str, str] = {
+    Cause.HISTORY_EDITED: "an earlier message was edited, inserted or removed. Store messages as they were sent and "
+    "append corrections; to shed old tool results, use the API's context editing",
+    Cause.HISTORY_TRIMMED: "earlier messages were removed or replaced by a summary. Use compaction instead of trimming",
+    Cause.THINKING_EDITED: "thinking, or text before it in its turn, was changed or removed. Store replies whole",
+    Cause.RECORD_MISSING: "the record of an earlier reply is missing or damaged. Store replies with their metadata",
+    Cause.SECRET_OR_SCOPE_CHANGED: "the records don't open, so the secret or scope changed or they are damaged. Keep "
+    "the old secret in the list, and give each conversation one scope",
+    Cause.RESTART: "the prompt changed under on_prompt_change='restart'",
+    Cause.SUPERSEDED_LIMIT: "too many replaced instructions and tools had piled up, so only the current ones were "
+    "sent. Turn compaction on, or move changing text into messages",
+    Cause.TOOL_STEP_CHANGES: "the prompt changed on consecutive tool steps, and this model may ignore such updates. "
     "Change the prompt between turns, not within one",
-    "unsupported_change": "the prompt or tools changed in a way that this endpoint can't take after thinking. "
+    Cause.UNSUPPORTED_CHANGE: "the prompt or tools changed in a way that this endpoint can't take after thinking. "
     "Keep them fixed here, or see the platform table",
-    "mcp_server_removed": "a server left mcp_servers, and the API needs it listed while its toolset is on the wire. "
-    "Keep it listed and disable its toolset instead",
-    "plain_summary": "the summary had to go as text, or was made by a model that doesn't bind thinking",
-    "api_mismatch": "the API found that it was made under another prompt, other tools or other messages, as in a "
+    Cause.MCP_SERVER_REMOVED: "a server left mcp_servers, and the API needs it listed while its toolset is on the "
+    "wire. Keep it listed and disable its toolset instead",
+    Cause.PLAIN_SUMMARY: "the summary had to go as text, or was made by a model that doesn't bind thinking",
+    Cause.API_MISMATCH: "the API found that it was made under another prompt, other tools or other messages, as in a "
     "history written without keepthinking or under on_mismatch='monitor'",
-    "remote_content_changed": "the request is unchanged, so the bytes behind an image or document URL, or an MCP "
+    Cause.REMOTE_CONTENT_CHANGED: "the request is unchanged, so the bytes behind an image or document URL, or an MCP "
     "server's tool list, have changed. Send files by value or by file id, and pin MCP tool lists",
-    "invalid_signature": "the API refused a thinking block as damaged or as another provider's. Store replies whole",
-    "stale_thinking_read": "the prompt, tools or messages before it changed, and the API let it through unchecked. "
-    "Use on_mismatch='recover', with an endpoint that takes block_binding",
-    "model_binding_mismatch": "this model can't read another model's thinking. It is still sent, and works on return",
-    "organization_binding_mismatch": "it was made under another account. It is still sent, and works there",
-    "end_user_binding_mismatch": "it was made for another end user",
-    "dropped_by_api": "the API dropped it for a reason that this version doesn't know",
+    Cause.INVALID_SIGNATURE: "the API refused a thinking block as damaged or as another provider's. Store replies "
+    "whole",
+    Cause.STALE_THINKING_READ: "the prompt, tools or messages before it changed, and the API let it through "
+    "unchecked. Use on_mismatch='recover', with an endpoint that takes block_binding",
+    Cause.MODEL_BINDING_MISMATCH: "this model can't read another model's thinking. It is still sent, and works on "
+    "return",
+    Cause.ORGANIZATION_BINDING_MISMATCH: "it was made under another account. It is still sent, and works there",
+    Cause.END_USER_BINDING_MISMATCH: "it was made for another end user",
+    Cause.DROPPED_BY_API: "the API dropped it for a reason that this version doesn't know",
 }
 
 
@@ -52,11 +101,11 @@ class Loss:
     @property
     def asked_for(self) -> bool:
         """Such a loss is neither a warning nor an error."""
-        return self.cause == "restart"
+        return self.cause == Cause.RESTART
 
     def __str__(self) -> str:
         where = "" if self.message is None else f" at message {self.message}"
-        return f"Thinking was lost{where} ({self.cause}): {CAUSES.get(self.cause, CAUSES['dropped_by_api'])}."
+        return f"Thinking was lost{where} ({self.cause}): {ADVICE.get(self.cause, ADVICE[Cause.DROPPED_BY_API])}."
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ except ImportError as error:
     raise ImportError("keepthinking.langchain needs the 'langchain' extra: keepthinking[langchain].") from error
 
 from .chat_model import ChatAnthropic
-from .compaction import CompactionMiddleware
-from .context_editing import ContextEditingMiddleware
-from .live_tools import LiveToolsMiddleware
+from .middleware.compaction import CompactionMiddleware
+from .middleware.context_editing import ContextEditingMiddleware
+from .middleware.live_tools import LiveToolsMiddleware
 from .stored import forget, report
 
 __all__ = [

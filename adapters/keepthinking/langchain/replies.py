@@ -7,11 +7,9 @@ from typing import Any, cast
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
-from ..core.blocks import UNAVAILABLE
-from ..core.canonical import Json, shorthand, without
-from ..core.outcome import Result
-from ..core.stream import Piece
-from . import orders, stock
+from ..adapter import Json, Piece, Progress, Result, shorthand, without
+from ..adapter import blocks as rules
+from . import orders, upstream
 from .stored import KEY
 
 
@@ -21,9 +19,10 @@ def _header(result: Result) -> Json:
 
 
 def _ours(result: Result, history: Sequence[BaseMessage]) -> Json:
-    if result.handover and (handovers := orders.current().handovers) is not None:
-        handovers[result.stored] = (result.handover, history)
-    return {"model_provider": "anthropic", **stock.finish_fields(result.header.get("stop_reason")), KEY: result.stored}
+    if result.pruning:
+        orders.current().prunings[result.stored] = (result.pruning, history)
+    finish = upstream.finish_fields(result.header.get("stop_reason"))
+    return {"model_provider": "anthropic", **finish, KEY: result.stored}
 
 
 def to_message(result: Result, history: Sequence[BaseMessage]) -> AIMessage:
@@ -36,7 +35,7 @@ def to_message(result: Result, history: Sequence[BaseMessage]) -> AIMessage:
             if block["type"] == "tool_use"
         ],
         response_metadata=_header(result) | _ours(result, history),
-        usage_metadata=stock.usage_metadata(result.usage),
+        usage_metadata=upstream.usage_metadata(result.usage),
     )
 
 
@@ -52,13 +51,18 @@ class Chunker:
     v3 event bridge overwrites what it can't add up.
     """
 
-    def __init__(self, *, as_strings: bool, may_fall_back: bool, info: Json) -> None:
+    def __init__(
+        self, history: Sequence[BaseMessage], info: Json, *, as_strings: bool, may_fall_back: bool, with_usage: bool
+    ) -> None:
         """With `as_strings`, as the stock class does where only text is expected, text comes as plain strings."""
-        self._as_strings, self._info = as_strings, info
+        self._history, self._info, self._as_strings, self._with_usage = history, info, as_strings, with_usage
         self._named_last = may_fall_back  # chunks add strings up, so the model can be named only once
         self._opening: Json | None = None
 
-    def chunks(self, pieces: Iterable[Piece]) -> Iterator[ChatGenerationChunk]:
+    def chunks(self, item: Progress | Result) -> Iterator[ChatGenerationChunk]:
+        return self._last(item) if isinstance(item, Result) else self._pieces(item.pieces)
+
+    def _pieces(self, pieces: Iterable[Piece]) -> Iterator[ChatGenerationChunk]:
         for kind, index, value in pieces:
             if kind == "text":
                 yield _chunk(value if self._as_strings else [{"type": "text", "text": value, "index": index}], value)
@@ -71,7 +75,7 @@ class Chunker:
             elif kind == "close":
                 yield from self._close(index, value)
             elif kind == "retract":  # names add up, so this leaves a name that no tool has
-                yield _call_chunk({"type": "tool_use", "name": UNAVAILABLE}, index, name=UNAVAILABLE)
+                yield _call_chunk({"type": "tool_use", "name": rules.UNAVAILABLE}, index, name=rules.UNAVAILABLE)
             else:
                 self._opening = {} if self._named_last else {"model_name": value.get("model")}
                 if not self._as_strings:  # else it waits for the first block: a string can't become a list cleanly
@@ -95,7 +99,7 @@ class Chunker:
         elif kind == "thinking":
             yield _chunk([{"type": "thinking", "thinking": block.get("thinking") or "", "index": index}])
         elif kind == "text" and block["text"]:
-            yield from self.chunks([("text", index, block["text"])])
+            yield from self._pieces([("text", index, block["text"])])
 
     def _close(self, index: int, block: Json) -> Iterator[ChatGenerationChunk]:
         kind = block["type"]
@@ -105,15 +109,13 @@ class Chunker:
         elif kind != "tool_use":
             yield _chunk([{**block, "index": index}])
 
-    def last(
-        self, result: Result, history: Sequence[BaseMessage], *, with_usage: bool
-    ) -> Iterator[ChatGenerationChunk]:
+    def _last(self, result: Result) -> Iterator[ChatGenerationChunk]:
         yield from self._first()
         header = _header(result) if self._named_last else without(_header(result), "model_name")
         message = AIMessageChunk(
             content="" if self._as_strings else [],
-            response_metadata=header | _ours(result, history),
-            usage_metadata=stock.usage_metadata(result.usage) if with_usage else None,
+            response_metadata=header | _ours(result, self._history),
+            usage_metadata=upstream.usage_metadata(result.usage) if self._with_usage else None,
             chunk_position="last",
         )
         yield ChatGenerationChunk(message=message)

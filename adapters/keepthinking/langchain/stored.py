@@ -5,10 +5,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, MessageLikeRepresentation, convert_to_messages
 
-from ..core.blocks import may_remember
-from ..core.canonical import without
-from ..core.pruning import FORGOTTEN
-from ..core.report import Report
+from ..adapter import FORGOTTEN, Report, blocks, without
 
 KEY = "keepthinking"
 """In `response_metadata`. Its value is one ASCII string, which survives every checkpointer and chunk addition."""
@@ -53,4 +50,4 @@ def _may_remember(block: Any) -> bool:
     if not isinstance(block, dict):
         return False
     block = block["value"] if block.get("type") == "non_standard" else block
-    return block.get("type") == "reasoning" or may_remember(block)
+    return block.get("type") == "reasoning" or blocks.may_remember(block)

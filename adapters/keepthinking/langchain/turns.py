@@ -6,12 +6,9 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from ..core import capabilities
-from ..core.blocks import UNAVAILABLE
-from ..core.canonical import Json, as_blocks, without
-from ..core.converter import Converter
-from ..core.turn import Turn
-from . import stock
+from ..adapter import MESSAGE_FIELDS, Converter, Json, Turn, as_blocks, capabilities, tool_input, without
+from ..adapter import blocks as rules
+from . import upstream
 from .stored import KEY
 
 _ROLES = {
@@ -46,11 +43,13 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
             role = _ROLES.get(getattr(message, "role", kind))
             if role is None:
                 raise ValueError(f"Message {index} is a {type(message).__name__}, which has no role in Claude's API.")
-            data = (role, message.content, message.response_metadata.get(KEY))
+            extra = message.additional_kwargs if role == "system" else {}
+            fields = {name: extra[name] for name in MESSAGE_FIELDS if name in extra}
+            data = (role, message.content, message.response_metadata.get(KEY), fields)
             if role == "assistant":
                 data = (role, message.content, [], [], False, (None, None, None, None))
         try:
-            turns.append(_to_turn.in_history(data))
+            turns.append(_to_turn(data))
         except (KeyError, ValueError, TypeError, AttributeError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"Message {index} ({kind}) has content that can't be sent: {reason}") from error
@@ -60,7 +59,7 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
 def _error_content(message: ToolMessage) -> Any:
     """LangGraph answers a call that we renamed by listing the agent's tools, the withdrawn and hidden ones included."""
     name = message.name or ""
-    stock_words = name.endswith(UNAVAILABLE) and message.text.startswith(f"Error: {name} is not a valid tool")
+    stock_words = name.endswith(rules.UNAVAILABLE) and message.text.startswith(f"Error: {name} is not a valid tool")
     return _NOT_RUN if stock_words else message.content
 
 
@@ -70,11 +69,11 @@ def _to_turn(data: tuple[Any, ...]) -> Turn:
     if role == "assistant":
         return _assistant(content, *rest)
     if role == "tool":
-        return Turn("user", stock.tool_result(content, *rest))
+        return Turn.of("user", upstream.tool_result(content, *rest))
     if role == "user" and isinstance(content, str):
-        return Turn(role, content, rest[0])
+        return Turn.of(role, content, rest[0])
     message = SystemMessage(content) if role == "system" else HumanMessage(content)
-    return Turn(role, stock.content_of(message), rest[0])
+    return Turn.of(role, upstream.content_of(message), rest[0], fields=rest[1])
 
 
 def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool, origin: tuple[Any, ...]) -> Turn:
@@ -95,17 +94,20 @@ def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool,
         by_content = _with_calls(as_shown, calls, edits=False)
         first, second = (by_content, by_calls) if v1 else (by_calls, by_content)
         lossy = v1 or any("index" in block and block["type"] not in _INTACT for block in given)  # it may be the API's
-        return Turn("assistant", first, stored, lossy=lossy, other=None if first == second else second)
+        return Turn.of(
+            "assistant", first, stored, may_lack_fields=lossy, other_reading=None if first == second else second
+        )
+    invalid = [{**call, "args": json.dumps(tool_input(call.get("args")))} for call in invalid]
     message = AIMessage(
         _without_strings(content),
         tool_calls=calls,
         invalid_tool_calls=invalid,
         response_metadata={"model_provider": provider},
     )
-    formatted = stock.content_of(message)
+    formatted = upstream.content_of(message)
     row = capabilities.of_model(model) if isinstance(model, str) else None
     blocks = formatted if isinstance(formatted, str) else [_settled(b) for b in formatted if _kind(b) not in _V1_ONLY]
-    return Turn("assistant", blocks, unbound=row is not None and not row.prefix_check)
+    return Turn.of("assistant", blocks, unbound=row is not None and not row.prefix_check)
 
 
 def _is_v1(block: Any, ours: bool) -> bool:
@@ -128,13 +130,14 @@ def _from_v1(content: list[Any], provider: str) -> list[Json]:
     blocks = []
     for block in _without_strings(content):
         if _kind(block) == "server_tool_call_chunk":  # a call without arguments is never completed by adding chunks
-            block = {**block, "type": "server_tool_call", "args": _arguments(block.get("args"))}
+            block = {**block, "type": "server_tool_call", "args": _streamed_input(block.get("args"))}
         marker = block.get("cache_control") or block.get("extras", {}).get("cache_control")
-        blocks += [{**b, "cache_control": marker} if marker else b for b in stock.from_v1([block], provider)]
+        blocks += [{**b, "cache_control": marker} if marker else b for b in upstream.from_v1([block], provider)]
     return blocks
 
 
-def _arguments(text: str | None) -> Json:
+def _streamed_input(text: str | None) -> Json:
+    """Empty if the stream was cut inside it."""
     try:
         value = json.loads(text or "{}")
     except ValueError:
@@ -147,7 +150,7 @@ def _settled(block: Json) -> Json:
     if "type" not in block:
         raise KeyError("type")
     if "partial_json" in block:
-        block = {**block, "input": block.get("input") or _arguments(block["partial_json"])}
+        block = {**block, "input": block.get("input") or _streamed_input(block["partial_json"])}
     return without(block, "index", "partial_json")
 
 
@@ -158,7 +161,7 @@ def _with_calls(blocks: list[Json], calls: list[Any], *, edits: bool = True) -> 
     for block in blocks:
         edit = listed.pop(block["id"], None) if block["type"] == "tool_use" else None
         result.append({**block, **edit} if edit and edits else block)
-    return result + [{"type": "tool_use", "id": stock.call_id(id_), **call} for id_, call in listed.items()]
+    return result + [{"type": "tool_use", "id": upstream.call_id(id_), **call} for id_, call in listed.items()]
 
 
 def through_v1(blocks: list[Json]) -> list[Json]:

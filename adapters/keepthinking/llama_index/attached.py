@@ -6,10 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from llama_index.core.base.llms.types import ChatMessage, TextBlock
 
-from ..core.outcome import Result
-from ..core.policy import NEARLY_FULL, MemoryPolicy
-from ..core.pruning import Handover
-from ..core.turn import Turn
+from ..adapter import NEARLY_FULL, MemoryPolicy, Pruning, Result, Turn
 
 T = TypeVar("T")
 _NAME = "_keepthinking"
@@ -26,7 +23,7 @@ class Receipt(NamedTuple):
     """From the model, on its reply: the blocks if they were streamed, and any summary with the turns it covers."""
 
     streamed: list[Any]
-    handover: Handover | None
+    pruning: Pruning | None
     covered: list[tuple[bytes, str | None]]
 
 
@@ -67,8 +64,8 @@ def identities(turns: Sequence[Turn]) -> list[tuple[bytes, str | None]]:
 
 
 def give_receipt(reply: ChatMessage, result: Result, turns: list[Turn], *, streamed: bool) -> None:
-    covered = identities(turns[: result.handover.cut]) if result.handover else []
-    attach(reply, Receipt(list(reply.blocks) if streamed else [], result.handover, covered))
+    covered = identities(turns[: result.pruning.cut]) if result.pruning else []
+    attach(reply, Receipt(list(reply.blocks) if streamed else [], result.pruning, covered))
 
 
 def restore_streamed(reply: ChatMessage, receipt: Receipt) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import anthropic
 
-from ..core.canonical import Json
+from ..adapter import Json
 
 _USER_AGENT = {"User-Agent": f"llama-index/{version('llama-index-core')}"}
 

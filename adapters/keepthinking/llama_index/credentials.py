@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from wrapt import FunctionWrapper
 
-from ..core.canonical import Json
+from ..adapter import Json
 
 C = TypeVar("C", bound=type)
 

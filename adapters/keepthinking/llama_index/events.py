@@ -17,7 +17,7 @@ from llama_index.core.instrumentation.span import active_span_id
 from llama_index.core.llms import LLM
 from llama_index_instrumentation import get_dispatcher
 
-from ..core.canonical import Json
+from ..adapter import Json
 from .credentials import without_credentials
 
 R = TypeVar("R")

@@ -1,6 +1,7 @@
 """`Anthropic`: LlamaIndex's LLM interface over the core."""
 
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from contextlib import aclosing, closing
 from typing import Any, TypeVar
 
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, ToolCallBlock
@@ -8,15 +9,13 @@ from llama_index.core.llms.llm import ToolSelection
 from llama_index.core.prompts import BasePromptTemplate, SelectorPromptTemplate
 from llama_index.core.tools import BaseTool
 
-from .. import batches, transport
-from ..core.canonical import Json
-from ..core.options import Options
-from . import attached, content
-from . import tools as tool_forms
+from ..adapter import BatchItem, Exchange, Json, Progress, Result, Turn, default_marker, tool_input
+from . import attached
+from .convert import tools as tool_forms
+from .convert.replies import AnthropicChatResponse, AnthropicCompletionResponse, Responses, to_completion, to_response
+from .convert.turns import to_turns
 from .credentials import masked_in_spans
 from .events import Observed
-from .exchange import Exchange
-from .replies import AnthropicChatResponse, AnthropicCompletionResponse, to_completion
 from .structured import StructuredOutput
 
 R = TypeVar("R")
@@ -31,6 +30,23 @@ def _as_is(response: AnthropicChatResponse) -> AnthropicChatResponse:
     return response
 
 
+class _Prepared:
+    """One call, and how its results become responses."""
+
+    def __init__(self, exchange: Exchange, turns_from_memory: list[Turn] | None) -> None:
+        self.exchange, self._turns_from_memory, self._responses = exchange, turns_from_memory, Responses()
+
+    def response(self, result: Result, delta: str | None = None) -> AnthropicChatResponse:
+        response = to_response(result, delta)
+        if self._turns_from_memory is not None:
+            attached.give_receipt(response.message, result, self._turns_from_memory, streamed=delta is not None)
+        return response
+
+    def streamed(self, item: Progress | Result) -> Iterable[AnthropicChatResponse]:
+        """Agents store only a stream's last response, so that one is the whole reply."""
+        return [self.response(item, "")] if isinstance(item, Result) else self._responses.after(item)
+
+
 @masked_in_spans
 class Anthropic(StructuredOutput):
     """Claude, keeping its thinking and prompt cache when the prompt or tools change.
@@ -41,40 +57,70 @@ class Anthropic(StructuredOutput):
     The object holds no conversation's state: that travels, sealed, with the replies.
     """
 
-    def _exchange(self, client: Any, asked: Asked, arguments: Json) -> Exchange:
+    def _prepare(self, client: Any, asked: Asked, arguments: Json) -> _Prepared:
         messages = [ChatMessage(asked)] if isinstance(asked, str) else asked
         params = self._parameters(arguments)
         if params.get("tools"):
             params["tools"] = [tool_forms.definition(tool) for tool in params["tools"]]
         if isinstance(params.get("tool_choice"), str):
             params["tool_choice"] = tool_forms.choice(params["tool_choice"], required=False, parallel=True)
-        return Exchange(client, messages, params, Options.of(self), self.cache_idx, self.max_continuations)
+        if self.cache_idx == -1:
+            params.setdefault("cache_control", default_marker())
+        # A marker caches all before it, and the API takes only four, so one does for the stock class's many.
+        turns = to_turns(messages, None if self.cache_idx is None else min(self.cache_idx, len(messages) - 1))
+        policy = attached.wished_policy(messages, turns)
+        # Appended, each turn's passages would stay for good, and with an operator's authority.
+        has_passages = messages and attached.read(messages[0], attached.Passages) is not None
+        exchange = self._exchange(
+            client,
+            turns,
+            params,
+            compaction=policy,
+            on_prompt_change="restart" if has_passages else None,
+            max_continuations=self.max_continuations,
+        )
+        return _Prepared(exchange, turns if policy else None)
 
-    def _admitted(self, asked: Asked, arguments: Json) -> Exchange:
+    def _admitted(self, asked: Asked, arguments: Json) -> _Prepared:
         if self.rate_limiter is not None:
             self.rate_limiter.acquire()
-        return self._exchange(self.client, asked, arguments)
+        return self._prepare(self.client, asked, arguments)
 
-    async def _aadmitted(self, asked: Asked, arguments: Json) -> Exchange:
+    async def _aadmitted(self, asked: Asked, arguments: Json) -> _Prepared:
         if self.rate_limiter is not None:
             await self.rate_limiter.async_acquire()
-        return self._exchange(self.async_client, asked, arguments)
+        return self._prepare(self.async_client, asked, arguments)
 
     def _send(self, asked: Asked, arguments: Json, shape: Shape[R]) -> R:
         with Observed(self, asked, arguments).started() as observed:
-            return observed.ended(shape(self._admitted(asked, arguments).send()))
+            call = self._admitted(asked, arguments)
+            return observed.ended(shape(call.response(call.exchange.complete())))
 
     async def _asend(self, asked: Asked, arguments: Json, shape: Shape[R]) -> R:
         with Observed(self, asked, arguments).started() as observed:
-            return observed.ended(shape(await (await self._aadmitted(asked, arguments)).asend()))
+            call = await self._aadmitted(asked, arguments)
+            return observed.ended(shape(call.response(await call.exchange.acomplete())))
 
     def _stream(self, asked: Asked, arguments: Json, shape: Shape[R]) -> Generator[R, None, None]:
+        def responses(stream: Generator[Progress | Result, None, None]) -> Generator[R, None, None]:
+            with closing(stream):
+                for item in stream:
+                    yield from map(shape, call.streamed(item))
+
         with Observed(self, asked, arguments).started() as observed:
-            return observed.stream(self._admitted(asked, arguments).stream(shape))
+            call = self._admitted(asked, arguments)
+            return observed.stream(responses(call.exchange.stream()))
 
     async def _astream(self, asked: Asked, arguments: Json, shape: Shape[R]) -> AsyncGenerator[R, None]:
+        async def responses(stream: AsyncGenerator[Progress | Result, None]) -> AsyncGenerator[R, None]:
+            async with aclosing(stream):
+                async for item in stream:
+                    for response in call.streamed(item):
+                        yield shape(response)
+
         with Observed(self, asked, arguments).started() as observed:
-            return observed.astream(await (await self._aadmitted(asked, arguments)).astream(shape))
+            call = await self._aadmitted(asked, arguments)
+            return observed.astream(responses(await call.exchange.astream()))
 
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> AnthropicChatResponse:
         return self._send(list(messages), kwargs, _as_is)
@@ -147,9 +193,7 @@ class Anthropic(StructuredOutput):
         self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any
     ) -> list[ToolSelection]:
         calls = [
-            ToolSelection(
-                tool_id=b.tool_call_id or "", tool_name=b.tool_name, tool_kwargs=content.arguments(b.tool_kwargs)
-            )
+            ToolSelection(tool_id=b.tool_call_id or "", tool_name=b.tool_name, tool_kwargs=tool_input(b.tool_kwargs))
             for b in response.message.blocks
             if type(b) is ToolCallBlock
         ]
@@ -159,23 +203,23 @@ class Anthropic(StructuredOutput):
 
     def count_tokens(self, messages: Sequence[ChatMessage], **kwargs: Any) -> int:
         """The size of the request that `chat` would send, by the API's count."""
-        return transport.count_tokens(self._exchange(self.client, messages, kwargs).call, self.client)
+        return self._prepare(self.client, messages, kwargs).exchange.count_tokens()
 
     @property
     def tokenizer(self) -> "Tokenizer":
         return Tokenizer(self)
 
-    def to_batch_item(self, messages: Sequence[ChatMessage], **kwargs: Any) -> batches.BatchItem:
+    def to_batch_item(self, messages: Sequence[ChatMessage], **kwargs: Any) -> BatchItem:
         """The `params` of a Message Batches item for this history, and the `betas` that the batch needs.
 
         `kwargs` are those of `chat`.
         """
-        return batches.batch_item(self._exchange(self._clients.either, messages, kwargs).call)
+        return self._prepare(self._clients.either, messages, kwargs).exchange.batch_item()
 
     def from_batch_result(self, result: Any, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatMessage:
         """The reply in a batch's result, with its record. Give the `messages` and `kwargs` that made the item."""
-        exchange = self._exchange(self._clients.either, messages, kwargs)
-        return exchange.response(batches.batch_reply(exchange.call, result)).message
+        call = self._prepare(self._clients.either, messages, kwargs)
+        return call.response(call.exchange.batch_result(result)).message
 
 
 class Tokenizer:

@@ -9,12 +9,10 @@ from llama_index.core.base.llms.types import ChatMessage, LLMMetadata
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.types import BaseOutputParser, PydanticProgramMode
-from pydantic import ConfigDict, Field, PrivateAttr, SecretStr, SkipValidation, field_serializer, field_validator
+from pydantic import ConfigDict, Field, PrivateAttr, field_serializer
 
-from ..core import capabilities as table
-from ..core.canonical import Json
-from ..core.options import OnMismatch, OnPromptChange, Options, PromptCache
-from ..core.policy import Compaction
+from ..adapter import Json, Settings, without
+from ..adapter import capabilities as table
 from .clients import Clients
 from .credentials import unmasked, without_credentials
 
@@ -22,10 +20,10 @@ DEFAULT_MODEL = "claude-opus-5-6"
 _ROOM_TO_ANSWER = 16_384  # hidden thinking counts towards `max_tokens`
 _SAMPLING = ("temperature", "top_p", "top_k")
 _USER_INFO = re.compile(r"//[^/]*@")
-_CONNECTION = ("timeout", "max_retries", "region", "project_id", "aws_region")
+_CREDENTIALS = ("api_key", "default_headers", "aws_access_key_id", "aws_secret_access_key")
 
 
-class AnthropicSettings(FunctionCallingLLM):
+class AnthropicSettings(FunctionCallingLLM, Settings):
     model_config = ConfigDict(hide_input_in_errors=True, extra="forbid")
 
     model: str
@@ -48,21 +46,6 @@ class AnthropicSettings(FunctionCallingLLM):
     """How often one call resumes a turn that the API has paused. LlamaIndex would take the pause for an answer."""
     own_client: bool = False
     """Set when a client is given. A copy loaded without one then fails, rather than call another endpoint."""
-
-    on_mismatch: OnMismatch = "recover"
-    """When thinking can't be kept: `recover` and warn, `raise` an error, or `monitor` only."""
-    on_prompt_change: OnPromptChange = "append"
-    """`restart` sends only the new prompt and gives up older thinking, so that no earlier prompt is seen."""
-    compaction: SkipValidation[Compaction | None] = None
-    """Summarise the start of long conversations through the API."""
-    prompt_cache: PromptCache = True
-    """Cache conversations for five minutes or `1h`, unless the application sets its own markers."""
-    scope: str | None = None
-    """The end user that records are bound to. Default: `metadata.user_id`."""
-    secret: SecretStr | list[SecretStr] | None = Field(default=None, exclude=True, repr=False)
-    """Seals the records; of a list, the first does and all open. Default: `KEEPTHINKING_SECRET`, else the API key."""
-    capabilities: dict[str, Any] | None = None
-    """Overrides the built-in table of models and platforms."""
 
     _clients: Clients = PrivateAttr()
 
@@ -97,55 +80,21 @@ class AnthropicSettings(FunctionCallingLLM):
         async_client: Any = None,
         **options: Any,
     ) -> None:
-        if max_tokens is None:
-            max_tokens = _ROOM_TO_ANSWER + (thinking_dict or {}).get("budget_tokens", 0)
+        given = without(locals(), "self", "__class__", "options", "client", "async_client")
+        fields = {name: value for name, value in given.items() if name not in _CREDENTIALS and value is not None}
+        fields.setdefault("max_tokens", _ROOM_TO_ANSWER + (thinking_dict or {}).get("budget_tokens", 0))
+        fields["base_url"] = base_url and _USER_INFO.sub("//", base_url, count=1)
         if client is not None or async_client is not None:
             options["own_client"] = True
-        options.pop("class_name", None)
-        super().__init__(
-            model=model,
-            temperature=temperature,
-            max_tokens=max_tokens,
-            base_url=base_url and _USER_INFO.sub("//", base_url, count=1),
-            timeout=timeout,
-            max_retries=max_retries,
-            additional_kwargs=additional_kwargs or {},
-            callback_manager=callback_manager or CallbackManager([]),
-            system_prompt=system_prompt,
-            messages_to_prompt=messages_to_prompt,
-            completion_to_prompt=completion_to_prompt,
-            pydantic_program_mode=pydantic_program_mode,
-            output_parser=output_parser,
-            region=region,
-            project_id=project_id,
-            aws_region=aws_region,
-            cache_idx=cache_idx,
-            thinking_dict=thinking_dict,
-            tools=tools,
-            mcp_servers=mcp_servers,
-            **options,
-        )
-        Options.of(self)
+        super().__init__(**fields, **without(options, "class_name"))
         if temperature is not None:
             _warn_not_sent("temperature")
-        connection = {name: getattr(self, name) for name in _CONNECTION}
-        connection |= {"base_url": base_url, "api_key": api_key, "default_headers": default_headers}
-        connection |= {"aws_access_key_id": aws_access_key_id, "aws_secret_access_key": aws_secret_access_key}
+        connection = given | {name: getattr(self, name) for name in ("timeout", "max_retries")}
         self._clients = Clients(connection, client, async_client, given=self.own_client)
 
     @field_serializer("additional_kwargs")
     def _dump_arguments(self, arguments: Json) -> Json:
         return without_credentials(arguments)
-
-    @field_serializer("compaction")
-    def _dump_policy(self, policy: Compaction | None) -> Json | None:
-        names = ("trigger", "keep", "instructions", "background")
-        return None if policy is None else {name: getattr(policy, name) for name in names}
-
-    @field_validator("compaction", mode="before")
-    @classmethod
-    def _load_policy(cls, policy: Any) -> Any:
-        return Compaction(**policy) if isinstance(policy, dict) else policy
 
     def __getstate__(self) -> Json:
         """The base class would pickle credentials, and delete from this object whatever it can't pickle."""

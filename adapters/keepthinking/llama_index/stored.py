@@ -9,10 +9,8 @@ from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, TextBlock, ThinkingBlock
 
-from ..core.canonical import Json
-from ..core.pruning import FORGOTTEN
-from ..core.report import Report
-from . import hidden
+from ..adapter import FORGOTTEN, Json, Report
+from .convert import hidden
 
 KEY = "keepthinking"
 """The record: one ASCII string."""

@@ -16,9 +16,9 @@ from llama_index.core.prompts import PromptTemplate
 from llama_index.core.types import PydanticProgramMode
 from pydantic import BaseModel
 
-from ..core.canonical import Json
+from ..adapter import Json
+from .convert.replies import GrowingJson
 from .events import dispatcher
-from .replies import GrowingJson
 from .settings import AnthropicSettings
 
 Model = TypeVar("Model", bound=BaseModel)

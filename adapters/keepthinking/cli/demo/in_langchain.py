@@ -6,7 +6,7 @@ import langchain_anthropic
 from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
 
-from ...core.betas import BINDING
+from ...core.api.features import DROP_REPORTS
 from ...langchain import ChatAnthropic
 from .story import CACHE, DROP_BLOCK, MAX_TOKENS, Ask, Tool
 
@@ -16,7 +16,12 @@ NOTE = ""
 
 def _stock(model: str, client: Any, **more: Any) -> Any:
     # The beta alone changes nothing that Claude sees. It makes the API report dropped and stale thinking.
-    more |= {"model": model, "max_tokens": MAX_TOKENS, "betas": [BINDING], "model_kwargs": {"cache_control": CACHE}}
+    more |= {
+        "model": model,
+        "max_tokens": MAX_TOKENS,
+        "betas": [DROP_REPORTS.beta],
+        "model_kwargs": {"cache_control": CACHE},
+    }
     return langchain_anthropic.ChatAnthropic(async_client=client, **more)
 
 

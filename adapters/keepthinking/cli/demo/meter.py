@@ -4,8 +4,8 @@ from typing import Any
 
 import anthropic
 
-from ...core.blocks import is_thinking
-from ...core.canonical import as_blocks
+from ...core.api.blocks import is_thinking
+from ...core.api.content import as_blocks
 
 WRITE, READ = 1.25, 0.05  # Opus 5.6's prices for a cached token, as shares of an input token's
 

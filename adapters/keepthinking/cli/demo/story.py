@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import anthropic
 
-from ...core.faults import BINDING_ERROR
+from ...core.api.errors import BINDING_ERROR
 
 Tool = Callable[[int], str]
 Ask = Callable[[str, list[Tool], str], Awaitable[object]]

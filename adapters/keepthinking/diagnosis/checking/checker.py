@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ...core.blocks import after_fallback
-from ...core.canonical import Json
-from ...core.faults import BINDING_ERROR, PREFIX_MISMATCH
+from ...core.api.blocks import after_fallback
+from ...core.api.content import Json
+from ...core.api.errors import BINDING_ERROR, PREFIX_MISMATCH
 from ..findings import Finding, Totals
 from ..reading.request import Message, Request, Unreadable, binds_thinking
 from ..tracking.producers import Producers

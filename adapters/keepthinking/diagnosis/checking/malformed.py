@@ -4,8 +4,8 @@ import json
 from collections.abc import Hashable, Iterator
 from itertools import groupby, zip_longest
 
-from ...core.blocks import after_fallback, is_summary
-from ...core.canonical import Json, unmarked
+from ...core.api.blocks import after_fallback, is_summary
+from ...core.api.content import Json, unmarked
 from ..explaining.diffs import field_diff
 from ..findings import Change
 from ..reading.request import Content, Message, Request

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import chain, islice
 
-from ...core.blocks import is_summary
+from ...core.api.blocks import is_summary
 from ..findings import Change
 from ..tracking.cursor import Cursor
 from ..tracking.origins import Origin

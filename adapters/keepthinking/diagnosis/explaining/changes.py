@@ -2,7 +2,8 @@
 
 from itertools import chain
 
-from ...core.canonical import Json, encode
+from ...core.api.content import Json
+from ...core.records.digests import encode
 from ..findings import Change
 from ..reading.request import DEFERRED_TOOLS
 from ..tracking.store import Step, Store

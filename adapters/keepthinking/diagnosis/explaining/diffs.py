@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 from unicodedata import normalize
 
-from ...core.canonical import Json
+from ...core.api.content import Json
 from ..words import clip, counted
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from ...core.canonical import Json
-from ...core.stream import Assembler
+from ...core.api.content import Json
+from ...core.api.stream import Assembler
 from .request import Unreadable
 
 LIMIT = 64_000_000

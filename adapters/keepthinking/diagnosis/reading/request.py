@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from ...core import capabilities
-from ...core.blocks import CHANGES, found_tools, has_url, is_summary, is_thinking
-from ...core.canonical import Json, as_blocks, canonical, encode, unmarked, without
-from ...core.tools import key_of
+from ...core.api import capabilities
+from ...core.api.blocks import CHANGES, found_tools, has_url, is_summary, is_thinking
+from ...core.api.content import Json, as_blocks, unmarked, without
+from ...core.plan.toolbox import key_of
+from ...core.records.digests import canonical, encode
 
 DEFERRED_TOOLS = "deferred tools"
 """A key that is added to a message: the deferred tools that it names, which join the prefix only there."""

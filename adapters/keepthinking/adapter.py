@@ -1,0 +1,116 @@
+"""All that an adapter needs from the rest of the package.
+
+An adapter's model class inherits `Settings`. For each call it turns the framework's messages into `Turn`s, asks
+`Settings._exchange` for an `Exchange`, and turns that exchange's `Result` or stream into the framework's reply.
+It keeps `Result.stored` with the reply, and gives it back as `Turn.stored`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, SecretStr, SkipValidation, field_serializer, field_validator, model_validator
+
+from .core.api import blocks, capabilities, usage
+from .core.api.content import Json, as_blocks, shorthand, text_of, tool_input, without
+from .core.api.features import MESSAGE_FIELDS
+from .core.api.params import normalised
+from .core.api.stream import Piece
+from .core.caches import Cache, Converter
+from .core.call import Call, Result
+from .core.compaction.pruning import FORGOTTEN, Pruning
+from .core.history.turn import EMPTY, SKIPPED, Turn, require_question
+from .core.options import PER_CALL, OnMismatch, OnPromptChange, Options, PromptCache
+from .core.policy import NEARLY_FULL, Compaction, MemoryPolicy, Size, Summariser, Trigger
+from .core.records.digests import name_of
+from .core.report import Report
+from .core.seal import Sealer
+from .core.wire.cache import default_marker
+from .core.wire.reply import View
+from .sending.batches import BatchItem
+from .sending.endpoints import endpoint_of
+from .sending.exchange import Exchange, Progress, StreamCutError
+from .sending.secrets import check_secrets, sealer_for
+
+__all__ = [
+    "EMPTY", "FORGOTTEN", "MESSAGE_FIELDS", "NEARLY_FULL", "PER_CALL", "SKIPPED", "BatchItem", "Cache", "Compaction",
+    "Converter", "Exchange", "Json", "MemoryPolicy", "Piece", "Progress", "Pruning", "Report", "Result", "Settings",
+    "Size", "StreamCutError", "Summariser", "Trigger", "Turn", "as_blocks", "blocks", "capabilities", "default_marker",
+    "name_of", "shorthand", "text_of", "tool_input", "usage", "without",
+]  # fmt: skip
+
+_POLICY = ("trigger", "keep", "instructions", "background")
+
+
+class Settings(BaseModel):
+    """The options that every model class adds to the stock ones. The first five can also be given per call."""
+
+    on_mismatch: OnMismatch = "recover"
+    """When thinking can't be kept: `recover` and warn, `raise` an error, or `monitor` only."""
+    on_prompt_change: OnPromptChange = "append"
+    """`restart` sends only the new prompt and gives up older thinking, so that no earlier prompt is seen."""
+    compaction: SkipValidation[Compaction | None] = None
+    """Summarise the start of long conversations through the API. A dict holds the arguments of `Compaction`."""
+    prompt_cache: PromptCache = True
+    """Cache conversations for five minutes or `1h`, unless the application sets its own markers."""
+    scope: str | None = None
+    """The end user that records are bound to. Default: `metadata.user_id`, else the framework's signed-in user."""
+    secret: SecretStr | list[SecretStr] | None = Field(default=None, exclude=True, repr=False)
+    """Seals the records; of a list, the first does and all open. Default: `KEEPTHINKING_SECRET`, else the API key."""
+    capabilities: dict[str, Any] | None = None
+    """Overrides the built-in table of models and platforms."""
+
+    @field_validator("compaction", mode="before")
+    @classmethod
+    def _load_policy(cls, policy: Any) -> Any:
+        return Compaction(**policy) if isinstance(policy, dict) and policy.keys() <= {*_POLICY} else policy
+
+    @field_serializer("compaction")
+    def _dump_policy(self, policy: Compaction | None) -> Json | None:
+        return None if policy is None else {name: getattr(policy, name) for name in _POLICY}
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        self._options(), self._secrets()
+        return self
+
+    def _options(self) -> Options:
+        return Options(**{name: getattr(self, name) for name in (*PER_CALL, "capabilities")})
+
+    def _secrets(self) -> tuple[str, ...] | None:
+        if self.secret is None:
+            return None
+        listed: Sequence[Any] = self.secret if isinstance(self.secret, list | tuple) else [self.secret]
+        return check_secrets([item if isinstance(item, str) else item.get_secret_value() for item in listed])
+
+    def _sealer(self, client: Any, scope: str = "") -> Sealer:
+        return sealer_for(self._secrets(), getattr(client, "api_key", None), scope)
+
+    def _exchange(
+        self,
+        client: Any,
+        turns: Sequence[Turn],
+        params: Json,
+        *,
+        user: str | None = None,
+        view: View | None = None,
+        cleared: Callable[[], Sequence[Turn]] | None = None,
+        **overrides: Any,
+    ) -> Exchange:
+        """One call, not yet sent.
+
+        Args:
+            params: The arguments of `messages.create` but for `messages`, with any options that the caller gave.
+            user: The scope of last resort.
+            view: Gives a reply's blocks as they will come back from the framework's lossiest format.
+            cleared: Gives the turns with the option `clearing` carried out, for an endpoint that refuses it.
+            overrides: Options from a memory class or middleware. They outrank the model's, but not the caller's.
+        """
+        require_question(turns)
+        params = dict(params)
+        options = replace(self._options(), **{key: item for key, item in overrides.items() if item}).take(params)
+        params = normalised(params)
+        scope = options.scope or (params.get("metadata") or {}).get("user_id") or user or ""
+        endpoint = endpoint_of(client, params["model"])
+        call = Call(turns, params, options, endpoint, self._sealer(client, str(scope)), view=view, cleared=cleared)
+        return Exchange(call, client, endpoint)

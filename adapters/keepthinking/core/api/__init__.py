@@ -1,0 +1,1 @@
+"""What Anthropic defines: content blocks, models, features, errors and streams."""

@@ -1,0 +1,53 @@
+"""Message content as plain JSON."""
+
+import json
+from math import isfinite
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def as_blocks(content: str | list[Json] | None) -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content else []
+    return content or []
+
+
+def shorthand(blocks: list[Json]) -> str | list[Json]:
+    """The string that stands for one plain text block, or else the blocks."""
+    lone_text = len(blocks) == 1 and blocks[0].keys() == {"type", "text"} and blocks[0]["type"] == "text"
+    return blocks[0]["text"] if lone_text else blocks
+
+
+def text_of(content: str | list[Json] | None) -> str:
+    return "\n".join(block["text"] for block in as_blocks(content) if block.get("type") == "text").strip()
+
+
+def unmarked(block: Json) -> Json:
+    """The block or tool without its cache marker."""
+    return without(block, "cache_control") if "cache_control" in block else block
+
+
+def without(value: Json, *keys: str) -> Json:
+    return {key: item for key, item in value.items() if key not in keys}
+
+
+def is_blank(block: Json) -> bool:
+    return block.get("type") == "text" and not block.get("text", "").strip()
+
+
+def is_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and (type(item) is str or is_json(item)) for key, item in value.items())
+    if type(value) is list:
+        return all(map(is_json, value))
+    return value is None or type(value) in (str, int, bool) or (type(value) is float and isfinite(value))
+
+
+def tool_input(arguments: Json | str | None) -> Json:
+    """The API takes only an object. Other providers keep the text that their model wrote, which can be anything."""
+    try:
+        value = json.loads(arguments or "{}") if isinstance(arguments, str | None) else arguments
+    except ValueError:
+        value = arguments
+    return value if isinstance(value, dict) else {"input": value}

@@ -1,0 +1,68 @@
+"""The API's optional features, in one table: the beta header, what uses it, and what a refusal looks like."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+_UNKNOWN = (
+    r"(?is)^(?=.*(input tag|extra inputs|unknown|unexpected|unsupported|not (supported|permitted|allowed)|invalid))"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Feature:
+    beta: str = ""
+    """The value of the `anthropic-beta` header that a request with this feature needs."""
+    used_by: tuple[str, ...] = ()
+    """Parameters, block types and message fields that need the beta wherever they appear."""
+    message_field: str = ""
+    """A field of a system message, which the adapters take from the application's own message."""
+    refusal: str = ""
+    """A pattern for the 400 of an endpoint that lacks it. A 400 that names the beta also counts."""
+    fallback: Mapping[str, Any] = field(default_factory=dict)
+    """The entries of `Capabilities` that hold after a refusal. Empty if we can't do without the feature."""
+
+    def is_refused_by(self, message: str) -> bool:
+        return bool(self.refusal and re.search(self.refusal, message))
+
+
+BLOCK_BINDING = Feature(refusal="block_binding", fallback={"block_binding": False})
+DROP_REPORTS = Feature("thinking-binding-controls-2026-08-01", fallback={"block_binding": False, "drop_reports": False})
+TOOLS_BY_VALUE = Feature(
+    "inline-tools-2026-09-15", refusal=_UNKNOWN + ".*tool_definition", fallback={"tool_changes": "reference"}
+)
+TOOLS_BY_REFERENCE = Feature(
+    "mid-conversation-tool-changes-2026-07-01",
+    refusal=_UNKNOWN + ".*tool_(addition|removal)",
+    fallback={"tool_changes": "none"},
+)
+SYSTEM_MESSAGES = Feature(
+    refusal=r"(?i)role\W+system\W+is not|unexpected role|\.role\b|(invalid|unknown) role",
+    fallback={"system_messages": False},
+)
+AUTOMATIC_CACHING = Feature(refusal=_UNKNOWN + r".*(?<![.\w])cache_control", fallback={"automatic_caching": False})
+COMPACTION = Feature(
+    "compact-2026-09-04",
+    used_by=("compaction",),
+    refusal=_UNKNOWN + "(?!.*task_budget).*compaction",
+    fallback={"compaction": False},
+)
+THRESHOLD_COMPACTION = Feature("compact-2026-01-12")
+CONTEXT_EDITING = Feature(
+    "context-management-2025-06-27",
+    # A complaint about one of the edit's values has a path that goes on after a dot.
+    refusal=r"(?i)context[_-]management(?![.\w])|tag \W*clear_tool_uses",
+    fallback={"context_editing": False},
+)
+SERVER_FALLBACK = Feature("server-side-fallback-2026-07-01", used_by=("fallback", "fallbacks"))
+MCP_LISTING = Feature("mcp-client-2026-09-15", used_by=("mcp_tool_listing",), fallback={"mcp_listing": False})
+MCP = Feature("mcp-client-2025-11-20")
+MCP_WITHOUT_TOOLSETS = Feature("mcp-client-2025-04-04")
+
+ALL = tuple(value for value in list(globals().values()) if isinstance(value, Feature))
+"""In the order above. When an error fits several refusals, the first wins."""
+TOOL_CHANGES = frozenset((TOOLS_BY_VALUE, TOOLS_BY_REFERENCE))
+MESSAGE_FIELDS = tuple(feature.message_field for feature in ALL if feature.message_field)
+WITHOUT_BETAS = {key: value for feature in ALL if feature.beta for key, value in feature.fallback.items()}
+"""The capabilities of an endpoint that takes no beta header."""

@@ -1,0 +1,62 @@
+"""Reads the arguments that the application gives for `messages.create`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .content import Json, without
+
+THINKING_ON = ("enabled", "adaptive")
+FORCED = ("any", "tool")
+
+# The parameters that we read or change. In `extra_body`, they would overwrite ours unseen.
+_READ = (
+    "system", "tools", "tool_choice", "thinking", "cache_control", "context_management", "metadata", "mcp_servers",
+    "output_config", "stop_sequences", "max_tokens", "model", "compaction", "fallbacks", "container",
+)  # fmt: skip
+
+
+def normalised(params: Json) -> Json:
+    """The caller's arguments with what we must see taken out of `extra_body` and `extra_headers`."""
+    params = {key: value for key, value in params.items() if value is not None}
+    betas = params.pop("betas", [])
+    if isinstance(betas, str):
+        raise TypeError(f"betas must be a list of strings, such as [{betas!r}].")
+    if extra := params.get("extra_body"):
+        params |= {key: extra[key] for key in _READ if key in extra} | {"extra_body": without(extra, *_READ)}
+    if headers := params.get("extra_headers"):
+        listed, params["extra_headers"] = split_betas(headers)
+        betas = [*betas, *listed]
+    return params | {"betas": list(betas)}
+
+
+def split_betas(headers: Mapping[str, Any]) -> tuple[list[str], Json]:
+    """The values of the beta header, and the other headers."""
+    names = [name for name in headers if name.lower() == "anthropic-beta" and isinstance(headers[name], str)]
+    return [beta.strip() for name in names for beta in headers[name].split(",") if beta.strip()], without(
+        dict(headers), *names
+    )
+
+
+def takes_signed_summary(params: Json) -> bool:
+    budget = (params.get("output_config") or {}).get("task_budget") or {}
+    return not has_threshold(params) and budget.get("remaining") is None
+
+
+def caller_binding(params: Json) -> str | None:
+    """The application's `prefix_mismatch_behavior`."""
+    setting: str | None = ((params.get("thinking") or {}).get("block_binding") or {}).get("prefix_mismatch_behavior")
+    return setting
+
+
+def edit_types(params: Json) -> list[str]:
+    return [edit.get("type", "") for edit in (params.get("context_management") or {}).get("edits") or ()]
+
+
+def has_threshold(params: Json) -> bool:
+    return any(kind.startswith("compact") for kind in edit_types(params))
+
+
+def with_edit(params: Json, edit: Json) -> Json:
+    management = params.get("context_management") or {}
+    others = [other for other in management.get("edits", ()) if other.get("type") != edit["type"]]
+    return params | {"context_management": {**management, "edits": [*others, edit]}}  # `clear_thinking` must be first

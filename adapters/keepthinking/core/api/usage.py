@@ -1,0 +1,33 @@
+"""Arithmetic on the API's `usage` objects."""
+
+from collections.abc import Iterable
+
+from .content import Json
+
+_INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+def input_tokens(usage: Json) -> int:
+    return sum(usage.get(key) or 0 for key in _INPUT)
+
+
+def last_pass(usage: Json) -> Json:
+    """The figures that give the context's size. With server tools or compaction, the top level adds several passes."""
+    passes = [item for item in usage.get("iterations") or () if item.get("type") in ("message", "fallback_message")]
+    return passes[-1] if passes else usage
+
+
+def billed(main: Json, others: Iterable[Json]) -> Json:
+    """`main` with the tokens of every compaction added, which the API leaves out of its top-level figures."""
+    others = list(others)
+    compactions = [
+        i for usage in [main, *others] for i in usage.get("iterations") or () if i.get("type") == "compaction"
+    ]
+    total = dict(main)
+    for usage in [*others, *compactions]:
+        for key in (*_INPUT, "output_tokens"):
+            total[key] = (total.get(key) or 0) + (usage.get(key) or 0)
+        if split := usage.get("cache_creation"):
+            so_far = total.get("cache_creation") or {}
+            total["cache_creation"] = so_far | {key: (so_far.get(key) or 0) + (n or 0) for key, n in split.items()}
+    return total

@@ -1,0 +1,1 @@
+"""Summaries, made between planning and sending when a policy asks for one."""

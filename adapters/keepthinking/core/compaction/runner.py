@@ -1,0 +1,159 @@
+"""Runs a call's compaction: now or in the background, in pieces if need be, and backing off after a failure."""
+
+from collections.abc import Callable, Generator, Hashable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..api.blocks import is_signed
+from ..api.errors import TOO_BIG, Fault, Problem, classify
+from ..api.params import takes_signed_summary
+from ..history.history import positions
+from ..plan.concessions import Concessions
+from ..plan.placement import ending
+from ..plan.planner import Plan
+from ..policy import Compaction
+from ..records.record import Flag, Position, Summary
+from ..report import Cause, Notice
+from ..wire.request import Request, build
+from . import boundaries, jobs
+from .boundaries import Gauge
+from .jobs import DiscardJob, Jobs, StartJob
+from .request import Ask, asking, block_in, failure_in
+
+_PIECE = 0.7
+_SHRINKS = 4
+_LONGEST_WAIT = 64
+
+Step = Request | Ask | StartJob | DiscardJob
+_Failure = tuple[Exception, tuple[Request, Plan]]
+_Found = Literal["nothing", "running", "taken", "broken"]
+
+
+@dataclass(frozen=True)
+class Compactor:
+    policy: Compaction
+    jobs: Jobs
+    owner: Hashable  # the secret, scope, endpoint, model and instructions
+    plan: Callable[[Concessions], Plan]
+    remedy: Callable[[Exception, Request, Plan], Concessions | None]
+
+    def run(self, concessions: Concessions) -> Generator[Step, Any, tuple[Concessions, _Failure | None]]:
+        """Yields steps, to be sent each one's response or error. Returns with any error that the call can remedy."""
+        history, progress = concessions.thinking.history, concessions.compacting
+        plan = self.plan(concessions)
+        gauge = _gauge(plan)
+        urgent = progress.overflowed or gauge.overflows()
+        paused = ending(history) != "open"  # what the summary swallows couldn't be restated until the turn is over
+        if not urgent and (paused or (progress.backoff and history.end < progress.backoff[1])):
+            return concessions, None
+        pressing = urgent or plan.too_much_superseded
+        goal = boundaries.choose(history, gauge, self.policy, forced=pressing, earliest=plan.delivered.last_reference)
+        if goal is not None and self.policy.background and not progress.succeeded:
+            plan, goal = yield from self._in_background(plan, gauge, goal, pressing=pressing)
+
+        while goal is not None and plan.history.start < goal:
+            cut = _first_piece(plan, gauge, goal) if urgent else goal
+            step = self._step(plan, cut)
+            outcome = yield step
+            if isinstance(outcome, Exception) and isinstance(step, Request) and (fault := classify(outcome, step)):
+                shrunk = plan.concessions.compacting.times_shrunk
+                if fault.problem in TOO_BIG and shrunk < _SHRINKS:
+                    return (yield from self.run(too_big(fault, plan, cut).progressed(times_shrunk=shrunk + 1)))
+                if fault.problem not in TOO_BIG and self.remedy(outcome, step, plan):
+                    return plan.concessions, (outcome, (step, plan))
+            plan = self.plan(_with_outcome(plan, cut, step, outcome, plan.first_update.base_id))
+            if plan.concessions.compacting.backoff:
+                break
+        stuck = plan.concessions.compacting.succeeded and paused and plan.waiting
+        concessions = plan.concessions.restart(Cause.UNSUPPORTED_CHANGE) if stuck else plan.concessions
+        return concessions.progressed(finished=True), None
+
+    def _in_background(
+        self, plan: Plan, gauge: Gauge, goal: Position, *, pressing: bool
+    ) -> Generator[Step, Any, tuple[Plan, Position | None]]:
+        """Use a finished job or start one. Returns the cut that this call still has to wait for, if any."""
+        history = plan.history
+        found, plan = yield from self._collect(plan)
+        if found == "taken":
+            enough = plan.concessions.compacting.succeeded and not _gauge(plan).overflows()
+            return plan, goal if pressing and not enough else None
+        # Other workers, or jobs that keep getting lost, mustn't let the context grow for ever.
+        started_before = history.latest_in_place is not None and Flag.JOB_STARTED in history.latest_in_place.flags
+        overdue = started_before and self.policy.reached(
+            gauge.total / 2, (history.end - history.start) // 2, gauge.window
+        )
+        if pressing or found == "broken" or (found == "nothing" and overdue):
+            return plan, goal
+        if found == "nothing":
+            key, replies = jobs.key_for(self.owner, history, goal), jobs.replies_before(history, goal)
+            yield StartJob(key, self._step(plan, goal), plan.first_update.base_id, replies)
+            notices = (*plan.concessions.compacting.notices, Notice.COMPACTION_STARTED)
+            plan = self.plan(plan.concessions.progressed(notices=notices))
+        return plan, None
+
+    def _collect(self, plan: Plan) -> Generator[Step, Any, tuple[_Found, Plan]]:
+        """Look for a job whose messages are unchanged."""
+        history = plan.history
+        earliest = max(history.start + 1, history.summary_made_at + 1, plan.delivered.last_reference)
+        for cut in reversed(positions(earliest, history.end)):
+            job = self.jobs.get(key := jobs.key_for(self.owner, history, cut))
+            if job is None:
+                continue
+            if not job.done and not job.lost:
+                return "running", plan
+            yield DiscardJob(key)
+            (_, step, base_id, replies), outcome = job.started, job.outcome
+            if job.lost or (isinstance(step, Request) and isinstance(outcome, Exception) and classify(outcome, step)):
+                return "broken", plan
+            # Kept thinking survives only a compaction under the base that it is bound to. Another base will do only
+            # if nothing is bound and a record in the key shows that no `forget` came between.
+            any_base = jobs.record_at(history, cut) is not None and not plan.thinking.needs_protection
+            if (any_base or base_id == plan.first_update.base_id) and replies == jobs.replies_before(history, cut):
+                return "taken", self.plan(_with_outcome(plan, cut, step, outcome, base_id))
+        return "nothing", plan
+
+    def _step(self, plan: Plan, cut: Position) -> Request | Ask:
+        signed = plan.caps.compaction and takes_signed_summary(plan.desired.params)
+        failures = next(iter(plan.concessions.compacting.backoff), 0)
+        return asking(build(plan, stop=cut), self.policy, signed=signed, failures=failures)
+
+
+def too_big(fault: Fault, plan: Plan, stop: Position) -> Concessions:
+    """The messages before `stop` were too much: compact whatever the gauge says, and in smaller pieces."""
+    gauge, progress = _gauge(plan), plan.concessions.compacting
+    limits, piece = {**progress.limits, **fault.limits}, progress.piece_tokens
+    if fault.problem == Problem.TOO_MANY_BYTES:
+        limits["body_limit"] = gauge.bytes_between(plan.history.start, stop)
+    elif stop < plan.history.end:
+        piece = min(piece, gauge.before(stop) / 2)
+    return plan.concessions.progressed(overflowed=True, finished=False, limits=limits, piece_tokens=piece)
+
+
+def _gauge(plan: Plan) -> Gauge:
+    limits = {"window": plan.caps.window, "body_limit": plan.caps.body_limit, **plan.concessions.compacting.limits}
+    return Gauge(plan.history, plan.desired.tokens(plan.history), **limits)
+
+
+def _first_piece(plan: Plan, gauge: Gauge, goal: Position) -> Position:
+    """`goal`, or the furthest cut before it that leaves a request small enough to summarise."""
+    history, room = plan.history, min(_PIECE * gauge.window, plan.concessions.compacting.piece_tokens)
+    gauge = gauge.moved_to(history)
+    cuts = [*(cut for cut in boundaries.cuts(history) if cut < goal), goal]
+    small = (c for c in reversed(cuts) if gauge.before(c) <= room and gauge.share_of_body(history.start, c) <= _PIECE)
+    return next(small, cuts[0])
+
+
+def _with_outcome(plan: Plan, cut: Position, step: Request | Ask, outcome: Any, base_id: str) -> Concessions:
+    history, progress, block = plan.history, plan.concessions.compacting, block_in(outcome, step)
+    usage = (outcome.get("usage") or {},) if isinstance(outcome, dict) else ()
+    concessions = plan.concessions.progressed(usage=progress.usage + usage)
+    if not block or not block.get("content"):
+        failures = next(iter(progress.backoff), 0) + 1
+        return concessions.progressed(
+            backoff=[failures, history.end + 1 + min(2**failures, _LONGEST_WAIT)],
+            notices=(*progress.notices, Notice.COMPACTION_FAILED),
+            error=failure_in(outcome),
+        )
+    summary = Summary(cut, history.digest(cut), block, base_id if block.get("tool_changes") else "")
+    concessions = concessions.with_summary(summary).progressed(backoff=(), succeeded=True)
+    return concessions if is_signed(block) and plan.caps.prefix_check else concessions.restart(Cause.PLAIN_SUMMARY)

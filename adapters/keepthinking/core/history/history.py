@@ -1,0 +1,159 @@
+"""A history as `read.py` finds it: the application's turns, and what their records say is still on the wire."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, NewType, cast
+
+from ..api.blocks import listed_servers, without_mentions
+from ..api.content import Json
+from ..records.digests import short
+from ..records.record import Position, Record, Summary, Update
+from ..report import Cause
+from .turn import Turn
+
+MessageIndex = NewType("MessageIndex", int)
+"""An index into the list that the caller gave, system messages included."""
+
+NOWHERE = Position(-1)
+SUMMARY_HEADING = "Summary of the earlier conversation, for reference:\n\n"
+"""Starts a summary that goes as ordinary content, which any provider can read."""
+_RECENT = 8
+
+
+def positions(start: int, stop: int) -> Sequence[Position]:
+    return cast(Sequence[Position], range(start, stop))
+
+
+class PastUpdate(NamedTuple):
+    """An earlier call's update that still holds, with the id of the state that it led to."""
+
+    position: Position
+    state: str
+    update: Update
+
+
+class Break(NamedTuple):
+    """Why a record no longer holds, and the last position that is known to be sound."""
+
+    cause: Cause
+    position: Position
+
+
+class Reply(NamedTuple):
+    """An assistant turn with thinking."""
+
+    position: Position
+    turn: Turn
+    record: Record | None
+    broken: Break | None
+
+
+class Found(NamedTuple):
+    """A record, and the position that its reply has now."""
+
+    position: Position
+    record: Record
+
+    @property
+    def shift(self) -> int:
+        return self.position - self.record.position
+
+
+@dataclass(frozen=True)
+class History:
+    prompt: Sequence[Turn]
+    app_messages: Sequence[tuple[Position, Turn]]
+    """The application's later system messages."""
+    turns: Sequence[Turn]
+    """The user, tool and assistant messages. The first is at position `first`, which is 0 until some are pruned."""
+    first: Position
+    indexes: Sequence[MessageIndex]
+    prompt_length: int
+    digests: Sequence[bytes]
+    """Of everything before each turn, and then of all of them."""
+    unusual: Mapping[Position, Turn]
+    replies: Sequence[Reply]
+
+    updates: Sequence[PastUpdate]
+    """The base, then each later update."""
+    base_since: Position
+    """Thinking before this position was made under another base."""
+    summary: Summary | None
+    summary_made_at: Position
+    threshold_summary_at: Position
+    """The last turn in which the API has put a summary of its own. Claude reads nothing before it."""
+    latest: Found | None
+    latest_in_place: Record | None
+    """The last record that still follows the messages that it was made after."""
+    unreadable_at: Position
+    """The last turn whose record didn't open."""
+
+    @property
+    def end(self) -> Position:
+        return Position(self.first + len(self.turns))
+
+    @property
+    def start(self) -> Position:
+        """The first position on the wire."""
+        return self.summary.cut if self.summary else self.first
+
+    @property
+    def read_from(self) -> Position:
+        """The first position that Claude reads."""
+        return max(self.start, self.threshold_summary_at)
+
+    @property
+    def summary_id(self) -> str:
+        return self.summary.id if self.summary else ""
+
+    @property
+    def is_json(self) -> bool:
+        return all(turn.is_json for _, turn in (*self.unusual.items(), *self.app_messages))
+
+    @cached_property
+    def called_tools(self) -> set[str]:
+        return {b["name"] for turn in self.turns if turn.calls for b in turn.blocks if b["type"] == "tool_use"}
+
+    def turn(self, position: int) -> Turn:
+        return self.turns[position - self.first]
+
+    def between(self, start: int, stop: int) -> Iterable[tuple[Position, Turn]]:
+        return zip(positions(start, stop), self.turns[start - self.first : stop - self.first], strict=True)
+
+    def index(self, position: int) -> MessageIndex:
+        return self.indexes[min(max(position - self.first, 0), len(self.indexes) - 1)]
+
+    def number(self, position: int) -> int:
+        """The index that users know: an agent adds the system prompt to the list that they store."""
+        return self.index(position) - self.prompt_length
+
+    def digest(self, position: int) -> str:
+        return short(self.digests[position - self.first], 16)
+
+    def recent_tags(self) -> str:
+        """Back to the last reply with thinking, whose own record accounts for what is before it."""
+        since = self.replies[-1].position - self.first if self.replies else 0
+        return "".join([turn.tag for turn in self.turns[max(since, len(self.turns) - _RECENT) :]])
+
+    def unusual_on_wire(self, base: Json) -> dict[Position, Turn]:
+        """Without their mentions of tools that no longer existed when `base` was frozen."""
+        turns = {position: turn for position, turn in self.unusual.items() if position >= self.start}
+        before, tools, servers = base.get("gone") or (0, (), ())
+        for position, turn in turns.items():
+            if position < before and (turn.found_tools or listed_servers(turn.blocks)):
+                turns[position] = turn.with_blocks(without_mentions(turn.blocks, tools, servers))
+        return turns
+
+    def locate_edit(self, reply: Reply, sound: Position) -> Position:
+        """The first position, from `sound` on, where the history differs from the one that `reply` was made after."""
+        if reply.record is None:
+            return sound
+        tags, made_at = reply.record.recent_tags, reply.record.position
+        if sound > self.first and sound >= made_at:  # it was made in some other conversation
+            return reply.position
+        known_from, until = made_at - len(tags) // 2, min(reply.position, made_at)
+        for position in positions(max(sound, known_from), until):
+            if not tags.startswith(self.turn(position).tag, 2 * (position - known_from)):
+                return position
+        return until if known_from <= sound and made_at != reply.position else sound

@@ -1,0 +1,167 @@
+"""One framework message in the API's terms."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from typing import Literal
+
+from ..api import blocks as rules
+from ..api.content import Json, as_blocks, is_blank, is_json
+from ..records.digests import canonical, digest, name_of, short
+
+Role = Literal["system", "user", "assistant", "skip"]
+
+_ORDINARY = {"text", "thinking", "tool_use", "tool_result"}
+_UNUSUAL = {"compaction", "fallback", "mcp_tool_listing", rules.PAUSE}
+
+
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """Turns are cached, so all that a call needs to know of a message is worked out once, by `Turn.of`."""
+
+    role: Role
+    blocks: list[Json]
+    message: Json | None
+    """As it goes on the wire. None for a reply that has nothing to send."""
+    digest: bytes
+    """Of all but the thinking."""
+    thinking_ids: list[str]
+    run_lengths: list[int]
+    """A run is thinking blocks that touch. They are sent or left out together."""
+    calls: tuple[str, ...]
+    results: tuple[str | None, ...]
+    only_results: bool
+    toolsets: Mapping[str, str] | None
+    """The toolset of each call that has one."""
+    declined_calls: Collection[str]
+    """Made by a model that then handed over to a server-side fallback."""
+    open_server_calls: tuple[str, ...]
+    found_tools: tuple[str, ...]
+    has_summary: bool
+    has_marker: bool
+    is_json: bool
+    is_unusual: bool
+    """It has something that few turns have. A call looks closely at these turns only."""
+
+    stored: str | None = None
+    """The record and report that an earlier reply or a summary message carries."""
+    fields: Json = field(default_factory=dict)
+    """Of the message, beside `role` and `content`."""
+    may_lack_fields: bool = False
+    """The framework's format can drop fields of a block, which the record puts back."""
+    other_reading: list[Json] | None = None
+    """Where the framework holds two copies of the content and they disagree, the second."""
+    memory: Literal["", "system", "user"] = ""
+    """Stored memory, which others can edit, and where it first goes. Its changes always go as user content."""
+    unbound: bool = False
+    """Its thinking is known to come from a model that doesn't bind it."""
+
+    @classmethod
+    def of(
+        cls,
+        role: Role,
+        content: str | list[Json],
+        stored: str | None = None,
+        *,
+        fields: Json | None = None,
+        may_lack_fields: bool = False,
+        other_reading: list[Json] | None = None,
+        memory: Literal["", "system", "user"] = "",
+        unbound: bool = False,
+    ) -> "Turn":
+        blocks = given = as_blocks(content)
+        if role == "assistant":
+            blocks = rules.replayable(given)
+            if stored is None and all(rules.is_thinking(block) or is_blank(block) for block in blocks):
+                blocks = []  # a stream that was cut before Claude said anything
+            content = content if isinstance(content, str) else blocks
+        empty = role == "assistant" and all(map(is_blank, blocks))
+        kinds = {block.get("type") for block in blocks}
+        ordinary = kinds <= _ORDINARY  # most turns, which need few of the searches below
+        calls = {block["id"]: block.get("toolset_name") for block in blocks if block.get("type") == "tool_use"}
+        results = tuple([block.get("tool_use_id") for block in blocks if block.get("type") == "tool_result"])
+        found = rules.found_tools(blocks) if results or not ordinary else ()
+        marked, plain = rules.has_marker(blocks), is_json(blocks)
+        return cls(
+            role,
+            blocks,
+            None if empty else {"role": role, "content": content},
+            *identify(role, blocks),
+            calls=tuple([block["id"] for block in blocks if block.get("type") == "tool_use"]),
+            results=results,
+            only_results=kinds == {"tool_result"},
+            toolsets={id_: name for id_, name in calls.items() if name} or None,
+            declined_calls=() if ordinary else {b["id"] for b in given if b.get("type") == "tool_use"} - {*calls},
+            open_server_calls=() if ordinary else rules.open_server_calls(blocks),
+            found_tools=found,
+            has_summary=not ordinary and any(rules.is_summary(block) and block.get("content") for block in blocks),
+            has_marker=marked,
+            is_json=plain,
+            is_unusual=bool(kinds & _UNUSUAL or found or marked or not plain),
+            stored=stored if isinstance(stored, str) else None,
+            fields=fields or {},
+            may_lack_fields=may_lack_fields,
+            other_reading=other_reading,
+            memory=memory,
+            unbound=unbound,
+        )
+
+    @cached_property
+    def tag(self) -> str:
+        return short(self.digest, 2)
+
+    @cached_property
+    def size(self) -> rules.Size:
+        return rules.measure(self.blocks)
+
+    def keeping(self, runs: int) -> Json | None:
+        """The wire message with only the first `runs` runs of thinking, or None if nothing is left of it."""
+        room = sum(self.run_lengths[:runs])
+        content = [block for block in self.blocks if not rules.is_thinking(block) or (room := room - 1) >= 0]
+        return None if all(map(is_blank, content)) else {"role": self.role, "content": content}
+
+    def runs_within(self, room: int) -> int:
+        """How many whole runs the first `room` thinking blocks make."""
+        return sum((room := room - length) >= 0 for length in self.run_lengths)
+
+    def with_blocks(self, blocks: list[Json]) -> "Turn":
+        return Turn.of(self.role, blocks, self.stored, fields=self.fields, unbound=self.unbound)
+
+
+def identify(role: Role, blocks: list[Json]) -> tuple[bytes, list[str], list[int]]:
+    """The digest of all but the thinking, and the id and length of each run of thinking.
+
+    A run is bound to what precedes it in its turn, so its id covers that too.
+    """
+    said: list[Json] = []
+    ids, lengths = [], []
+    for thinks, group in groupby(blocks, rules.is_thinking):
+        run = canonical(list(group))
+        if thinks:
+            ids.append(name_of([said, run], 8))
+            lengths.append(len(run))
+        else:
+            said += run
+    return digest([role, said]), ids, lengths
+
+
+def require_question(turns: Sequence[Turn]) -> None:
+    """An empty message isn't sent, and the API would take the reply before it for a prefill."""
+    empty = None
+    for index in reversed(range(len(turns))):
+        turn = turns[index]
+        if turn is EMPTY or (turn.role == "user" and all(map(is_blank, turn.blocks))):
+            empty = index if empty is None else empty
+        elif turn.role == "user" or turn.calls or turn.open_server_calls:
+            return
+        elif turn.role == "assistant":
+            break
+    if empty is not None:
+        raise ValueError(f"Message {empty} (user) is empty, so Claude has nothing to answer.")
+
+
+EMPTY = Turn.of("skip", [])
+"""Stands for a user's message that has no content."""
+SKIPPED = Turn.of("skip", [])
+"""Stands for a message that isn't sent, so that turns and messages keep the same indexes."""

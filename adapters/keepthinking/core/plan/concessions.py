@@ -1,0 +1,66 @@
+"""What one call has given up or gained so far. Each attempt is planned from these, and each remedy gives new ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import inf
+from typing import Any
+
+from ..api.content import Json
+from ..history.thinking import Thinking
+from ..records.record import Summary
+from ..report import Cause, Notice
+
+
+@dataclass(frozen=True)
+class Compacting:
+    """How far this call has got with compaction."""
+
+    backoff: Sequence[int] = ()  # as in `Record`
+    finished: bool = False
+    succeeded: bool = False
+    error: str = ""
+    usage: tuple[Json, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    overflowed: bool = False  # the API has said that a request is too long or too large
+    limits: Mapping[str, int] = field(default_factory=dict)  # as those errors show them
+    piece_tokens: float = inf  # the most that one request for a summary may hold
+    times_shrunk: int = 0
+
+
+@dataclass(frozen=True)
+class Concessions:
+    thinking: Thinking
+    """What is still sent."""
+    restarted: Cause | None = None
+    """Why the stored base has been given up."""
+    summary: Summary | None = None
+    """Replaces the stored one: this call has made it, or has had to turn that one into text."""
+    compacting: Compacting = field(default_factory=Compacting)
+    refused: Mapping[str, Any] = field(default_factory=dict)
+    """The entries of `Capabilities` that the endpoint's refusals have shown."""
+    no_tool_changes: bool = False
+    drop_block: bool = False
+    mismatched: bool = False
+    """The main request has had the binding 400."""
+
+    def restart(self, cause: Cause, *, unbound_too: bool = False) -> "Concessions":
+        return replace(self, thinking=self.thinking.without_bound(cause, unbound_too=unbound_too), restarted=cause)
+
+    def with_summary(self, summary: Summary) -> "Concessions":
+        history = replace(self.thinking.history, summary=summary)
+        return replace(self, summary=summary, thinking=replace(self.thinking, history=history))
+
+    def with_summary_as_text(self) -> "Concessions":
+        """For good, because later thinking is bound to the form that the summary has."""
+        assert self.thinking.history.summary is not None
+        return self.with_summary(self.thinking.history.summary.unsigned()).restart(Cause.PLAIN_SUMMARY)
+
+    def carried_to(self, thinking: Thinking) -> "Concessions":
+        """For the same history with some of its content edited. A summary that has been paid for stays in use."""
+        moved = replace(self, thinking=thinking)
+        if self.summary:
+            moved = moved.with_summary(replace(self.summary, covers=thinking.history.digest(self.summary.cut)))
+        return moved.restart(self.restarted) if self.restarted else moved
+
+    def progressed(self, **changes: Any) -> "Concessions":
+        return replace(self, compacting=replace(self.compacting, **changes))

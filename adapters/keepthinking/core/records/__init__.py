@@ -1,0 +1,1 @@
+"""The stored format: what a reply carries for the calls after it."""

@@ -1,0 +1,64 @@
+"""The form in which content is compared: what the API's prefix check ignores is left out.
+
+Digests of this form are stored in records, so it is part of the record format.
+"""
+
+import json
+from base64 import urlsafe_b64encode
+from hashlib import sha256
+from typing import Any
+
+from ..api.content import Json, as_blocks, is_blank, unmarked
+
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str, check_circular=False).encode
+
+
+def canonical(content: str | list[Json] | None) -> list[Json]:
+    """Content without cache markers, blank text, whitespace at the ends of a text, or the string shorthand."""
+    result = []
+    for block in as_blocks(content):
+        if not isinstance(block, dict):
+            result.append(block)
+        elif block.get("type") == "text":
+            if not is_blank(block):
+                result.append({**unmarked(block), "text": block["text"].strip()})
+        else:
+            result.append(_nested_canonical(unmarked(block)))
+    return result
+
+
+def _nested_canonical(block: Json) -> Json:
+    content = block.get("content")
+    if isinstance(content, list) or (isinstance(content, str) and block.get("type") == "tool_result"):
+        return {**block, "content": canonical(content)}
+    for key in ("source", "tool", "definition"):
+        if isinstance(block.get(key), dict):
+            return {**block, key: _nested_canonical(unmarked(block[key]))}
+    return block
+
+
+def _whole_numbers(value: Any) -> Any:
+    # A front end written in JavaScript sends 1.0 back as 1.
+    if isinstance(value, dict):
+        return {str(key): item if type(item) is str else _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def encode(value: Any) -> str:
+    """JSON that doesn't depend on key order or on how a number is written."""
+    return _encode(_whole_numbers(value))
+
+
+def digest(value: Any) -> bytes:
+    return sha256(encode(value).encode()).digest()
+
+
+def short(raw: bytes, length: int) -> str:
+    return urlsafe_b64encode(raw).decode()[:length]
+
+
+def name_of(value: Any, length: int = 12) -> str:
+    """A short name that follows from the value alone."""
+    return short(digest(value), length)

@@ -1,0 +1,209 @@
+"""What a reply carries so that the next call can rebuild the request that made it."""
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, NamedTuple, NewType
+
+from ..api.blocks import is_signed, unsigned_summary
+from ..api.content import Json, without
+from .digests import name_of
+from .lost_fields import LostFields
+
+Position = NewType("Position", int)
+"""Counts the application's user, tool and assistant messages from 0. Pruning doesn't renumber them."""
+
+BASE_ID_LENGTH = 6
+"""A state's id begins with this many characters, which are the id of its base."""
+
+
+class Kind(StrEnum):
+    PROMPT = "prompt"
+    MEMORY = "data"  # sent as user content
+    APP_MESSAGE = "own"  # one of the application's own system messages
+    WITHDRAWAL = "withdrawal"  # of such a message
+    TOOLS = "tools"
+
+
+class Appended(NamedTuple):
+    """A message that we put on the wire just before the application's message at `position`."""
+
+    position: Position
+    kind: Kind
+    content: str | list[Json]
+    target: str = ""  # the id of an application's message; for a withdrawal, the id and position of the one that goes
+    fields: Json = {}  # noqa: RUF012 - of the message, beside `role` and `content`
+
+    def dump(self) -> list[Any]:
+        return list(self if self.fields else self[:4] if self.target else self[:3])
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one call added to the wire beyond the application's turns."""
+
+    base: Json | None = None
+    """The frozen `system` and `tools`, and which system blocks are memory. An update that has one starts afresh."""
+    deferred: dict[str, Json | None] = field(default_factory=dict)
+    """Edits to deferred entries of `tools`, which the API doesn't check until something names them."""
+    messages: tuple[Appended, ...] = ()
+    betas: tuple[str, ...] = ()
+    """Those that came with a dated tool. They are needed for as long as its definition is on the wire."""
+
+    def __bool__(self) -> bool:
+        return bool(self.base is not None or self.deferred or self.messages)
+
+    @cached_property
+    def base_id(self) -> str:
+        return name_of(self.base, BASE_ID_LENGTH)
+
+    def state_after(self, state: str) -> str:
+        """A state is a base with some updates. Its id follows from their content."""
+        if self.base is not None:
+            return self.base_id + name_of(self.dump())
+        return state[:BASE_ID_LENGTH] + name_of([state, self.dump()])
+
+    def dump(self) -> Json:
+        return _sparse(b=self.base, d=self.deferred, n=[message.dump() for message in self.messages], v=self.betas)
+
+    @classmethod
+    def load(cls, data: Json) -> "Update":
+        messages = tuple(Appended(position, Kind(kind), *rest) for position, kind, *rest in data.get("n", ()))
+        return cls(data.get("b"), data.get("d", {}), messages, tuple(data.get("v", ())))
+
+
+NO_UPDATE = Update()
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Stands for the messages before `cut`, whose digest is `covers`. Unsigned if an ordinary call wrote it."""
+
+    cut: Position
+    covers: str
+    block: Json
+    base_id: str = ""  # of the `tools` that the block's tool changes lead on from
+
+    @property
+    def text(self) -> str:
+        return str(self.block["content"])
+
+    @cached_property
+    def id(self) -> str:
+        return name_of(self.block, 6)
+
+    @property
+    def signed(self) -> bool:
+        return is_signed(self.block)
+
+    def unsigned(self) -> "Summary":
+        return Summary(self.cut, self.covers, unsigned_summary(self.text))
+
+    def dump(self) -> list[Any]:
+        return [self.cut, self.covers, self.block, self.base_id]
+
+
+class Flag(StrEnum):
+    UNBOUND = "u"
+    """The model that answered doesn't bind its thinking."""
+    UNTRACKED = "m"
+    """The request's base wasn't stored, so only the API can judge this turn's thinking."""
+    KEEP_DROPPING = "d"
+    """The endpoint dropped thinking without saying which, so the conversation stays on `drop_block`."""
+    JOB_STARTED = "j"
+    """This call started a summary in the background."""
+    TOOL_STEP_CHANGE = "s"
+    """The prompt changed straight after tool results."""
+
+
+def _stored_as(key: str, default: Any = "") -> Any:
+    return field(default=default, metadata={"key": key})
+
+
+@dataclass(frozen=True)
+class Record:
+    position: Position = _stored_as("n", 0)
+    history_digest: str = _stored_as("h")
+    """Of the application's messages before this reply."""
+    recent_tags: str = _stored_as("e")
+    """Two characters for each of the last few of those messages, to say which one was edited."""
+    content_digest: str = _stored_as("o")
+    """Of this reply without its thinking."""
+    parent_state: str = _stored_as("p")
+    """The id of the state before `update`. Empty if nothing was frozen."""
+    update: Update = _stored_as("c", NO_UPDATE)
+    summary: Summary | None = _stored_as("s", None)
+    """The summary that was made for this call."""
+    summary_id: str = _stored_as("u")
+    """Of the summary that the request opened with."""
+    thinking_ids: list[str] = _stored_as("t", ())
+    """One for each run of thinking in this reply."""
+    previous_thinking_id: str = _stored_as("a")
+    """Of the last run of thinking in the request."""
+    given_up: list[list[int]] = _stored_as("g", ())
+    """Thinking that stays out, as `[first position, last position, runs of each reply that are still sent]`."""
+    lost_fields: LostFields = _stored_as("l", ())
+    context_tokens: int = _stored_as("k", 0)
+    """The size of the context with this reply, from the API's usage figures."""
+    reported_until: int = _stored_as("r", 0)
+    """Thinking before this position that the API drops on every call, such as another model's, has been reported."""
+    backoff: list[int] = _stored_as("w", ())
+    """How many compactions have failed in a row, and the position of the next try."""
+    flags: str = _stored_as("f")
+    model_tag: str = _stored_as("m")
+    """Of the model that made unbound thinking, to notice a switch."""
+
+    @cached_property
+    def untracked(self) -> "Record":
+        return replace(self, flags=self.flags + Flag.UNTRACKED)
+
+    @cached_property
+    def state(self) -> str:
+        return self.update.state_after(self.parent_state) if self.update else self.parent_state
+
+    @cached_property
+    def changes_the_wire(self) -> bool:
+        return bool(self.update or self.summary)
+
+    def dump(self) -> Json:
+        nested = {"update": self.update.dump(), "summary": self.summary and self.summary.dump()}
+        return _sparse(**{key: nested.get(name, getattr(self, name)) for key, name in _FIELDS.items()})
+
+    @classmethod
+    def load(cls, data: Json) -> "Record":
+        values = {_FIELDS[key]: value for key, value in data.items()}
+        if "update" in values:
+            values["update"] = Update.load(values["update"])
+        if "summary" in values:
+            values["summary"] = Summary(*values["summary"])
+        return cls(**values)
+
+
+_FIELDS = {item.metadata["key"]: name for name, item in Record.__dataclass_fields__.items()}
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The record of the message that replaces pruned ones: the state at the cut, and the summary without its text."""
+
+    summary: Summary
+    summary_id: str  # so that an edited summary counts as an ordinary message
+    state: str
+    update: Update
+
+    def dump(self) -> Json:
+        textless = replace(self.summary, block=without(self.summary.block, "content"))
+        return {"anchor": [textless.dump(), self.summary_id, self.state, self.update.dump()]}
+
+    @classmethod
+    def load(cls, data: Json) -> "Anchor":
+        summary, summary_id, state, update = data["anchor"]
+        return cls(Summary(*summary), summary_id, state, Update.load(update))
+
+
+def model_tag(model: str) -> str:
+    return name_of(model, 3)
+
+
+def _sparse(**values: Any) -> Json:
+    return {key: value for key, value in values.items() if value}

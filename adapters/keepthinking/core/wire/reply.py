@@ -1,0 +1,103 @@
+"""What a call leaves behind: the record that the next call needs, and the report for the application."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ..api import capabilities, usage
+from ..api.blocks import replayable
+from ..api.content import Json
+from ..history.history import PastUpdate
+from ..history.turn import identify
+from ..plan.planner import Plan
+from ..records import lost_fields
+from ..records.digests import short
+from ..records.record import NO_UPDATE, Flag, Record, Update, model_tag
+from ..report import Cause, Notice, Report
+from .drops import Drops
+from .request import Request
+
+View = Callable[[list[Json]], list[Json]]
+"""Gives a reply's blocks as they will come back from the framework's lossiest format."""
+
+
+def record_of(plan: Plan, response: Json, drops: Drops, view: View | None) -> tuple[Record, Sequence[PastUpdate]]:
+    """The reply's record, and the updates that hold after it."""
+    history, thinking, compacting = plan.history, drops.thinking, plan.concessions.compacting
+    blocks = replayable(response["content"])
+    content_digest, thinking_ids, _ = identify("assistant", blocks)
+    bound = _binds(plan, response)
+    past, update, tracked = _to_store(plan, drops, protect=bound and bool(thinking_ids))
+    restarted_at_step = any(loss.cause == Cause.TOOL_STEP_CHANGES for loss in thinking.losses)
+    flags = {
+        Flag.KEEP_DROPPING: drops.unnamed,
+        Flag.UNBOUND: not bound,
+        Flag.TOOL_STEP_CHANGE: plan.tool_step_change or restarted_at_step,
+        Flag.UNTRACKED: not tracked and (bound or plan.caps.prefix_check),
+        Flag.JOB_STARTED: Notice.COMPACTION_STARTED in compacting.notices,
+    }
+    context = usage.last_pass(response.get("usage") or {})
+    record = Record(
+        position=history.end,
+        history_digest=history.digest(history.end),
+        recent_tags=history.recent_tags(),
+        content_digest=short(content_digest, 6) if view else "",
+        parent_state=past[-1].state if past else "",
+        update=update,
+        summary=plan.concessions.summary,
+        summary_id=history.summary_id,
+        thinking_ids=thinking_ids,
+        previous_thinking_id=thinking.last_id,
+        given_up=thinking.ranges(),
+        lost_fields=lost_fields.describe(replayable(view(blocks)), blocks) if view else [],
+        context_tokens=usage.input_tokens(context) + (context.get("output_tokens") or 0),
+        reported_until=drops.reported_until,
+        backoff=list(compacting.backoff),
+        flags="".join(flag for flag, is_set in flags.items() if is_set),
+        model_tag=model_tag(plan.desired.params["model"]) if thinking_ids and not bound else "",
+    )
+    return record, [*past, PastUpdate(record.position, record.state, update)] if update else past
+
+
+def _binds(plan: Plan, response: Json) -> bool:
+    """Whether the model that answered, which may be a fallback, binds its thinking."""
+    answered_by = capabilities.of_model(str(response.get("model")))
+    if answered_by is None or response.get("model") == plan.desired.params["model"]:
+        return plan.caps.prefix_check
+    return answered_by.prefix_check
+
+
+def _to_store(plan: Plan, drops: Drops, *, protect: bool) -> tuple[Sequence[PastUpdate], Update, bool]:
+    """The earlier updates that the record builds on, its own, and whether together they describe this request."""
+    if plan.past:
+        return plan.past, plan.update, True
+    if not plan.caps.prefix_check:  # a detour to another model: the stored base stays, for the way back
+        keep = drops.thinking.needs_protection and not plan.concessions.restarted
+        return plan.history.updates if keep else (), NO_UPDATE, False
+    if plan.desired.options.on_mismatch == "monitor":
+        return (), NO_UPDATE, False
+    return (), plan.update if protect or drops.thinking.needs_protection else NO_UPDATE, True
+
+
+def report_of(plan: Plan, request: Request, response: Json, drops: Drops, so_far: Report) -> Report:
+    """`so_far` has what only the call knows, such as its retries."""
+    history, desired, thinking = plan.history, plan.desired, drops.thinking
+    all_stated = {item.target for item in desired.app_messages} == {item.target for item in desired.stated(history)}
+    unreported = request.binding == "drop_block" and "input_transformations" not in response
+    latest = history.latest.position if history.latest else -1
+    notices = {
+        Notice.CHANGE_WAITING: plan.waiting,
+        Notice.SYSTEM_MESSAGES_SUMMARISED: so_far.compacted and not all_stated,
+        Notice.DROPS_UNREPORTED: unreported and thinking.sent,
+        Notice.SECRET_OR_SCOPE_CHANGED: history.unreadable_at > latest,
+    }
+    context = usage.last_pass(response.get("usage") or {})
+    return replace(
+        so_far,
+        kept=max(thinking.blocks_read - drops.unread, 0),
+        losses=(*thinking.losses, *drops.losses),
+        changes=tuple(plan.changes),
+        notices=(*so_far.notices, *(notice for notice, applies in notices.items() if applies)),
+        input_tokens=usage.input_tokens(context),
+        cache_read_tokens=context.get("cache_read_input_tokens") or 0,
+        compaction_error=plan.concessions.compacting.error,
+    )

@@ -1,0 +1,122 @@
+"""Turns a plan into the arguments of the SDK's `messages.create`, with the beta headers that they need."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ..api import features
+from ..api.blocks import is_signed, is_summary
+from ..api.content import Json, as_blocks, without
+from ..api.errors import Sent
+from ..api.features import Feature
+from ..api.params import THINKING_ON, caller_binding, edit_types, has_threshold
+from ..plan.planner import Plan
+from ..plan.toolbox import may_need_beta
+from ..records.record import Position
+from . import cache
+from .messages import Wire, WireIndex, write
+
+
+@dataclass(frozen=True)
+class Request(Sent):
+    origins: Mapping[WireIndex, Position] = field(default_factory=dict)
+    binding: str | None = None
+    """The `prefix_mismatch_behavior` that is sent."""
+    is_json: bool = False
+    """`messages` holds no file or object for the SDK to read."""
+    for_summary: bool = False
+
+    def blocks_before(self, message: WireIndex, block: int) -> list[Json]:
+        """Those of the same turn, which is several messages if it was paused."""
+        messages, start = self.params["messages"], message
+        while self.origins.get(previous := WireIndex(start - 1)) == self.origins[message]:
+            start = previous
+        earlier = [item for part in messages[start:message] for item in part["content"]]
+        return [*earlier, *messages[message]["content"][:block]]
+
+
+def build(plan: Plan, *, binding: str | None = None, stop: Position | None = None) -> Request:
+    """The request for the positions before `stop`, by default all. `binding` replaces our usual setting."""
+    history, desired, toolbox = plan.history, plan.desired, plan.delivered.toolbox
+    wire = write(plan, history.end if stop is None else stop)
+    params = without(desired.params, "system", "tools", "tool_choice", "betas")
+    params["messages"] = wire.messages
+    if system := cache.marked_system((plan.first_update.base or {})["system"], desired.system):
+        params["system"] = system
+    if tools := cache.marked_tools(toolbox.declared, desired.tools):
+        params["tools"] = tools
+    if desired.tool_choice and (tools or toolbox.offered):
+        params["tool_choice"] = desired.tool_choice
+    if tools and not desired.toolbox.declared and not desired.toolbox.offered:
+        params["tool_choice"] = {"type": "none"}  # an agent without tools couldn't answer a call to a frozen one
+
+    ours = set(plan.delivered.features)
+    if thinking := _with_binding(plan, binding):
+        params["thinking"] = thinking
+        ours.add(features.BLOCK_BINDING)
+    if _needs_marker(plan, params, wire):
+        params["cache_control"] = cache.default_marker(desired.options.prompt_cache)
+        ours |= {features.AUTOMATIC_CACHING} if plan.caps.automatic_caching else set()
+    if "cache_control" in params and not plan.caps.automatic_caching:
+        cache.mark_last_block(params["messages"], params.pop("cache_control"))
+
+    callers = desired.params["betas"]
+    betas = [beta for beta in _betas(plan, params, wire) if beta not in callers] if plan.caps.betas else []
+    if callers or betas:
+        params["betas"] = [*dict.fromkeys([*callers, *betas])]
+    if features.COMPACTION.beta in betas or "compaction" in params:
+        ours.add(features.COMPACTION)
+    if desired.options.clearing:
+        ours.add(features.CONTEXT_EDITING)
+    return Request(
+        params, frozenset(ours), frozenset(betas), bool(plan.past), wire.origins, caller_binding(params),
+        is_json=history.is_json, for_summary=stop is not None,
+    )  # fmt: skip
+
+
+def _with_binding(plan: Plan, binding: str | None) -> Json | None:
+    """`thinking` with our `block_binding`, if that can be sent."""
+    params, caps = plan.desired.params, plan.caps
+    if not binding and plan.desired.options.on_mismatch != "monitor":
+        binding = "drop_block" if plan.concessions.drop_block else "error"
+    # Leaving `thinking` out equals adaptive on these models. With thinking off, the field is a 400.
+    thinking = params.get("thinking") or {"type": "adaptive"}
+    possible = caps.prefix_check and caps.block_binding and thinking.get("type") in THINKING_ON
+    if not binding or not possible or caller_binding(params):
+        return None
+    return {**thinking, "block_binding": {"prefix_mismatch_behavior": binding}}
+
+
+def _needs_marker(plan: Plan, params: Json, wire: Wire) -> bool:
+    history, desired = plan.history, plan.desired
+    if not desired.options.prompt_cache or desired.options.on_mismatch == "monitor" or "cache_control" in params:
+        return False
+    start = (*as_blocks(params.get("system")), *params.get("tools", ()))
+    has_own = desired.marked_app_messages or any("cache_control" in item for item in start)
+    has_own = has_own or any(turn.has_marker for at, turn in history.unusual.items() if at >= history.start)
+    return not has_own and bool(desired.tools or wire.origins or history.summary)
+
+
+def _betas(plan: Plan, params: Json, wire: Wire) -> list[str]:
+    caps, delivered = plan.caps, plan.delivered
+    blocks = [block for turn in wire.unusual.values() for block in turn.blocks]
+    signed = [is_signed(block) for block in blocks if is_summary(block)]
+    present = {*params, *(block.get("type") for block in blocks if not is_summary(block))}
+    servers = bool(params.get("mcp_servers")) and features.MCP_WITHOUT_TOOLSETS.beta not in plan.desired.params["betas"]
+    changes_tools = bool(delivered.features & features.TOOL_CHANGES)
+    may_drop = caps.prefix_check or plan.thinking.may_be_from_another_model(params["model"])
+    needed: dict[Feature, object] = dict.fromkeys(delivered.features, True) | {
+        features.DROP_REPORTS: caller_binding(params) or (caps.drop_reports and may_drop),
+        features.TOOLS_BY_VALUE: changes_tools and caps.tool_changes == "value",  # which allows references too
+        features.TOOLS_BY_REFERENCE: changes_tools and caps.tool_changes != "value",
+        features.COMPACTION: plan.summarised.signed_id or any(signed),
+        features.THRESHOLD_COMPACTION: has_threshold(params) or not all(signed),
+        features.CONTEXT_EDITING: any(kind.startswith("clear") for kind in edit_types(params)),
+        features.MCP_LISTING: servers and caps.mcp_listing,
+        features.MCP: servers and not caps.mcp_listing,
+    }
+    betas = [item.beta for item in features.ALL if item.beta and (needed.get(item) or present & {*item.used_by})]
+    if delivered.betas:  # a dated tool needs its header even after it has been removed
+        toolbox = delivered.toolbox
+        dated = {*toolbox.by_value, *(key for key, tool in toolbox.declared.items() if may_need_beta(tool))}
+        betas += sorted(delivered.betas) if dated - plan.desired.toolbox.declared.keys() else []
+    return betas

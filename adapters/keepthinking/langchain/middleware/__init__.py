@@ -1,0 +1,1 @@
+"""Middleware for `create_agent`."""

@@ -1,0 +1,170 @@
+"""Every private name of langchain-anthropic that we use. `tests/langchain/test_upstream.py` pins each of them.
+
+Messages that we didn't write go through the stock converter, so that they reach the API as they always have.
+"""
+
+from collections.abc import AsyncGenerator, Awaitable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import version
+from types import SimpleNamespace
+from typing import Any, cast
+
+import anthropic
+import langchain_anthropic
+from langchain_core.language_models import LanguageModelInput, ModelProfile
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages.ai import UsageMetadata
+from langchain_core.runnables import Runnable
+
+from ..adapter import Json
+
+TESTED = "1.9"
+
+
+class UpstreamChangedError(RuntimeError):
+    """The installed langchain-anthropic lacks something that the tested version has."""
+
+
+class _Names:
+    """Looks a name up when it is first used, so that a change upstream can't fail the import."""
+
+    def __init__(self, module: str) -> None:
+        self._module = f"langchain_anthropic.{module}"
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            setattr(self, name, found := getattr(import_module(self._module), name))
+        except (ImportError, AttributeError) as error:
+            raise _changed(f"{self._module}.{name}") from error
+        return found
+
+
+def _changed(name: str) -> UpstreamChangedError:
+    return UpstreamChangedError(
+        f"keepthinking {version('keepthinking')} works with langchain-anthropic {TESTED}, but "
+        f"{version('langchain-anthropic')} is installed and has no {name}. "
+        f"Run: pip install 'langchain-anthropic=={TESTED}.*'"
+    )
+
+
+_models, _compat, _timeouts = _Names("chat_models"), _Names("_compat"), _Names("_stream_timeout")
+_METHODS = (
+    "_client", "_async_client", "_uses_gateway", "_get_request_payload", "_convert_input", "_get_llm_string",
+    "_resolve_model_profile", "_get_llm_for_structured_output_when_thinking_is_enabled",
+)  # fmt: skip
+
+
+class StockModel(langchain_anthropic.ChatAnthropic):
+    """The stock class, with names of ours for the private methods that we call or override."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        for name in _METHODS:
+            if not hasattr(langchain_anthropic.ChatAnthropic, name):
+                raise _changed(f"ChatAnthropic.{name}")
+        super().__init__(*args, **kwargs)
+
+    def _sdk_client(self, *, asynchronous: bool = False) -> Any:
+        return self._async_client if asynchronous else self._client
+
+    def _to_messages(self, input: LanguageModelInput) -> list[BaseMessage]:
+        return self._convert_input(input).to_messages()
+
+    def _parameters(self, messages: list[BaseMessage], stop: list[str] | None, arguments: Json) -> Json:
+        """Those of `messages.create` but for `messages`. Of the history, they need only the last container's id."""
+        used = (m.response_metadata.get("container") for m in reversed(messages)) if self.reuse_last_container else ()
+        container = next(filter(None, used), None)
+        stub = [AIMessage("-", response_metadata={"container": container})] if container else []
+        params: Json = self._get_request_payload(stub, stop=stop, **arguments)
+        return {key: value for key, value in params.items() if key not in ("messages", "stream")}
+
+    def _gateway_metadata(self, raw_response: Any) -> Json:
+        found: Json = {}
+        if self._uses_gateway:
+            _models._add_gateway_metadata(found, raw_response)
+        return found
+
+    def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
+        return f"{super()._get_llm_string(stop, **kwargs)}---{self._rest_of_cache_key()}"
+
+    def _resolve_model_profile(self) -> ModelProfile | None:
+        return self._corrected_profile(super()._resolve_model_profile())
+
+    def _get_llm_for_structured_output_when_thinking_is_enabled(
+        self, schema: dict[str, Any] | type, formatted_tool: Any
+    ) -> Runnable[LanguageModelInput, BaseMessage]:
+        return self._calling_output_tool(schema, formatted_tool)
+
+    def _rest_of_cache_key(self) -> str:
+        raise NotImplementedError
+
+    def _corrected_profile(self, profile: ModelProfile | None) -> ModelProfile | None:
+        raise NotImplementedError
+
+    def _calling_output_tool(self, schema: dict[str, Any] | type, tool: Json) -> Runnable[Any, BaseMessage]:
+        raise NotImplementedError
+
+
+def finish_fields(stop_reason: str | None) -> Json:
+    return cast(Json, _models._finish_reason_fields(stop_reason))
+
+
+def call_id(given: str | None) -> str:
+    return cast(str, _models._normalize_tool_call_id(given))
+
+
+def content_of(message: BaseMessage) -> str | list[Json]:
+    if message.type == "system":
+        return cast("str | list[Json]", _models._format_system_content(message.content, preserve_tool_changes=True))
+    # A later message keeps the converter from treating this one as a prefill and trimming it.
+    formatted = _models._format_messages([message, AIMessage("-")], model=None)[1]
+    return cast("str | list[Json]", formatted[0]["content"]) if len(formatted) > 1 else []
+
+
+def tool_result(content: Any, id_: str, status: str) -> str | list[Json]:
+    if type(content) is str and content:  # most results, for which the converter would build four messages
+        return [{"type": "tool_result", "content": content, "tool_use_id": call_id(id_), "is_error": status == "error"}]
+    return content_of(ToolMessage(content, tool_call_id=id_, status=status))
+
+
+def from_v1(content: list[Any], provider: str | None) -> list[Json]:
+    return cast(list[Json], _compat._convert_from_v1_to_anthropic(content, [], provider))
+
+
+def usage_metadata(usage: Json) -> UsageMetadata:
+    details = SimpleNamespace(**usage.get("output_tokens_details") or {})
+    typed = SimpleNamespace(**{**usage, "output_tokens_details": details})
+    return cast(UsageMetadata, _models._create_usage_metadata(typed))
+
+
+@contextmanager
+def langchain_errors() -> Iterator[None]:
+    """Raise the SDK's errors as the stock class does: also as LangChain's `ModelError` types."""
+    try:
+        yield
+    except anthropic.BadRequestError as error:
+        _models._handle_anthropic_bad_request(error)
+    except anthropic.APIError as error:
+        _models._handle_anthropic_api_error(error)
+    except TypeError as error:
+        _models._raise_if_authentication_error(error)
+        raise
+
+
+@dataclass(frozen=True)
+class Watchdog:
+    """The stock class's `stream_chunk_timeout`."""
+
+    timeout: float | None
+    model: str
+
+    def opening(self, response: Awaitable[Any]) -> Awaitable[Any]:
+        return cast(Awaitable[Any], _timeouts._await_stream_open(response, self.timeout, model_name=self.model))
+
+    def reading(self, stream: Any) -> AsyncGenerator[Any, None]:
+        activity = _timeouts._track_sse_activity(stream) if self.timeout else None
+        timed = _timeouts._astream_with_chunk_timeout(
+            stream, self.timeout, model_name=self.model, last_activity=activity
+        )
+        return cast(AsyncGenerator[Any, None], timed)

@@ -1,0 +1,1 @@
+"""Between LlamaIndex's messages, tools and responses and the API's."""

@@ -1,0 +1,102 @@
+"""LlamaIndex's blocks to the API's, in two steps: to plain data on every call, and from there only once."""
+
+import re
+from base64 import b64encode
+from typing import Any
+
+import filetype  # type: ignore[import-untyped]
+from llama_index.core.base.llms.types import CitableBlock, CitationBlock, DocumentBlock, ImageBlock
+from llama_index.core.utils import resolve_binary
+
+from ...adapter import Json, name_of, tool_input
+from ...adapter import blocks as rules
+
+_PDF = "application/pdf"
+_CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
+
+
+def plain(block: Any) -> Json:
+    """A file or URL is read each time, as the stock class does, so that changed bytes are noticed."""
+    if isinstance(block, ImageBlock):
+        data = block.image if isinstance(block.image, bytes) else b64encode(block.resolve_image().read())
+        return {"block_type": "image", "data": data, "mimetype": block.image_mimetype}
+    if isinstance(block, DocumentBlock):
+        data = block.data if isinstance(block.data, bytes) else b64encode(block.resolve_document().read())
+        return {"block_type": "document", "data": data, "mimetype": block.document_mimetype}
+    if isinstance(block, CitableBlock):
+        return vars(block) | {"content": [plain(item) for item in block.content]}
+    if isinstance(block, CitationBlock):
+        return vars(block) | {"cited_content": getattr(block.cited_content, "text", "")}
+    dumped: Json = block.model_dump()
+    return dumped
+
+
+def to_api(blocks: list[Json], *, assistant: bool) -> list[Json]:
+    """Only an assistant's turn has thinking, calls and citations. Those are as `hidden.join` takes them."""
+    content: list[Json] = []
+    for block in blocks:
+        kind = block["block_type"]
+        if kind == "text":
+            content += [{"type": "text", "text": block["text"]}] * bool(block["text"])
+        elif kind == "cache":
+            if not blocks.index(block):
+                raise ValueError("a CachePoint must come after the block that it marks")
+            mark(content, block["cache_control"])
+        elif kind in ("image", "document"):
+            content.append(_file(block))
+        elif kind == "citable":
+            content.append(_search_result(block))
+        elif kind not in ("thinking", "tool_call", "citation"):
+            raise ValueError(f"Claude takes no {kind} blocks")
+        elif assistant:
+            content += _claudes_own(block)
+    return content
+
+
+def mark(content: list[Json], marker: Json) -> None:
+    """Put the cache marker on the last block that can take one."""
+    for block in reversed(content):
+        if rules.takes_marker(block) and block["type"] != "citation":
+            block["cache_control"] = marker
+            return
+
+
+def _claudes_own(block: Json) -> list[Json]:
+    if block["block_type"] == "tool_call":
+        return [tool_use(block["tool_call_id"] or block["tool_name"], block["tool_name"], block["tool_kwargs"])]
+    if block["block_type"] == "citation":
+        cited = {"text": block["cited_content"], "source": block["source"], "title": block["title"]}
+        return [{"type": "citation", **cited, "place": block["additional_location_info"]}]
+    signature = block["additional_information"].get("signature")
+    return [{"type": "thinking", "thinking": block["content"] or "", "signature": signature}] if signature else []
+
+
+def tool_use(id_: str, name: str, given: Json | str) -> Json:
+    return {"type": "tool_use", "id": call_id(id_), "name": name, "input": tool_input(given)}
+
+
+def call_id(given: str) -> str:
+    """Other providers' ids may have characters that the API refuses."""
+    return given if _CALL_ID.fullmatch(given) else f"toolu_{name_of(given, 24)}"
+
+
+def _file(block: Json) -> Json:
+    raw = resolve_binary(block["data"]).read()
+    mimetype = block["mimetype"] or filetype.guess_mime(raw)
+    if mimetype == _PDF or (mimetype or "").startswith("image/"):
+        source = {"type": "base64", "media_type": mimetype, "data": b64encode(raw).decode()}
+        return {"type": "document" if mimetype == _PDF else "image", "source": source}
+    if block["block_type"] == "image":
+        raise ValueError("an image's format is unknown; set image_mimetype")
+    try:
+        return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": raw.decode()}}
+    except UnicodeDecodeError:
+        raise ValueError(f"a document must be a PDF or UTF-8 text, not {mimetype or 'other bytes'}") from None
+
+
+def _search_result(block: Json) -> Json:
+    content = to_api(block["content"], assistant=False)
+    if any(item["type"] != "text" for item in content):
+        raise ValueError("a CitableBlock can hold only text")
+    cited = {"source": block["source"], "title": block["title"], "citations": {"enabled": True}}
+    return {"type": "search_result", "content": content, **cited}

@@ -1,0 +1,138 @@
+"""LlamaIndex messages to the core's turns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llama_index.core.base.llms.types import ChatMessage, TextBlock, ThinkingBlock, ToolCallBlock
+from pydantic import BaseModel
+
+from ...adapter import EMPTY, MESSAGE_FIELDS, SKIPPED, Converter, Json, Turn, default_marker, shorthand, text_of
+from ..stored import HIDDEN, KEY
+from . import content, hidden
+
+MEMORY = "keepthinking_memory"
+"""In the `additional_kwargs` of the message in which `CompactingMemory` gives its blocks' text."""
+
+_ROLES = {
+    "system": "system", "developer": "system", "user": "user", "tool": "tool", "function": "tool",
+    "assistant": "assistant", "chatbot": "assistant", "model": "assistant",
+}  # fmt: skip
+_ALREADY_PLAIN = frozenset((TextBlock, ThinkingBlock, ToolCallBlock))
+_NO_EXTRAS = (None, None, None, None, None)
+
+
+def to_turns(messages: Sequence[ChatMessage], cache_at: int | None = None) -> list[Turn]:
+    """One turn for each message, then any memory text that shared a message with instructions.
+
+    Only the fields that matter are picked out here. Converting them is cached, because this runs on every call.
+    """
+    turns: list[Turn] = []
+    memory: list[Turn] = []
+    echoes: list[int] = []
+    for index, message in enumerate(messages):
+        try:
+            extra = message.additional_kwargs
+            if index == cache_at:
+                extra = {"cache_control": default_marker(), **extra}
+            blocks = [b.__dict__ if type(b) in _ALREADY_PLAIN else content.plain(b) for b in message.blocks]
+            extras = _extras(extra) if extra else _NO_EXTRAS
+            turn, shared = _convert((_ROLES[message.role], blocks, extras))
+        except (KeyError, ValueError, TypeError, AttributeError) as error:
+            if not isinstance(message, ChatMessage):
+                raise TypeError(f"Message {index} must be a ChatMessage, not a {type(message).__name__}.") from None
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"Message {index} ({_ROLES.get(message.role)}) can't be sent: {reason}") from error
+        turns.append(turn)
+        if shared:
+            memory.append(shared)
+        elif extra and turn.role == "assistant" and "tool_call_id" in extra:
+            echoes.append(index)
+    for index in echoes:
+        # An agent repeats a `return_direct` tool's result as a reply. If the tool failed it then calls the model,
+        # and the API takes no request that ends with a reply.
+        if index + 1 == len(turns) or turns[index + 1].role == "assistant":
+            turns[index] = SKIPPED
+    _join_prompt(turns)
+    return turns + memory
+
+
+def _extras(extra: Json) -> tuple[Any, ...]:
+    get = extra.get
+    if calls := get("tool_calls"):
+        calls = [call.model_dump() if isinstance(call, BaseModel) else call for call in calls]
+    fields = {name: extra[name] for name in MESSAGE_FIELDS if name in extra}
+    return get("tool_call_id"), get("cache_control"), calls, get(MEMORY), fields
+
+
+def _join_prompt(turns: list[Turn]) -> None:
+    """The stock class sends leading system messages as one string, and thinking that it stored is bound to that."""
+    count = next(
+        (i for i, turn in enumerate(turns) if turn.role != "system" or turn.memory or turn.has_marker), len(turns)
+    )
+    if count > 1:
+        text = "\n".join(block["text"] for turn in turns[:count] for block in turn.blocks)
+        turns[:count] = [_prompt(text), *[SKIPPED] * (count - 1)]
+
+
+@Converter
+def _prompt(text: str) -> Turn:
+    return Turn.of("system", text)
+
+
+@Converter
+def _convert(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
+    role, given, (answers, marker, calls, is_memory, fields) = data
+    blocks = content.to_api(given, assistant=role == "assistant")
+    held: Json = next((b["additional_information"] for b in given if b["block_type"] == "thinking"), {})
+    if role == "assistant":
+        blocks = _with_hidden(blocks, held.get(HIDDEN, {}))
+        blocks += _listed_calls(calls or (), {block.get("id") for block in blocks})
+    elif role == "tool":
+        if not answers:
+            raise KeyError("additional_kwargs['tool_call_id']")
+        blocks = [{"type": "tool_result", "tool_use_id": content.call_id(answers), "content": shorthand(blocks)}]
+    if marker:
+        content.mark(blocks, marker)
+
+    if is_memory:
+        return Turn.of("system", text_of(blocks), memory="user"), None
+    if role == "system":
+        return _system(blocks, fields)
+    if role == "assistant":
+        return Turn.of(role, blocks, held.get(KEY)), None
+    return Turn.of("user", shorthand(blocks), held.get(KEY)) if blocks else EMPTY, None
+
+
+def _with_hidden(blocks: list[Json], rest: Json) -> list[Json]:
+    try:
+        return hidden.join(blocks, rest)
+    except (KeyError, ValueError, TypeError, AttributeError) as error:
+        raise ValueError(f"its {HIDDEN!r} entry is damaged; remove it or restore it") from error
+
+
+def _listed_calls(calls: Any, known: set[Any]) -> list[Json]:
+    """Older histories, and OpenAI's, list the calls in `additional_kwargs`."""
+    blocks = [
+        content.tool_use(call["id"], call["function"]["name"], call["function"]["arguments"])
+        if "function" in call
+        else content.tool_use(call["id"], call["name"], call["input"])
+        for call in calls
+        if isinstance(call, dict) and "id" in call and ("function" in call or "input" in call)
+    ]
+    return [block for block in blocks if block["id"] not in known]
+
+
+def _system(blocks: list[Json], fields: Json | None) -> tuple[Turn, Turn | None]:
+    """`Memory` puts its blocks' text, which users can influence, at the start of the first system message."""
+    texts = [block for block in blocks if block["type"] == "text"]
+    count = 0
+    if texts and texts[0]["text"].lstrip().startswith("<memory>"):
+        count = max((i + 1 for i, b in enumerate(texts) if b["text"].rstrip().endswith("</memory>")), default=0)
+    memory = Turn.of("system", _joined(texts[:count]), memory="system") if count else None
+    if count < len(texts):
+        return Turn.of("system", _joined(texts[count:]), fields=fields), memory
+    return memory or SKIPPED, None
+
+
+def _joined(texts: list[Json]) -> str | list[Json]:
+    return texts if any("cache_control" in block for block in texts) else "\n".join(b["text"] for b in texts)

@@ -1,0 +1,262 @@
+"""`CompactingMemory`: chooses when to compact, and archives. The model compacts, because only it knows the wire."""
+
+import asyncio
+from collections import deque
+from functools import partial
+from typing import Any, Self
+
+from llama_index.core.async_utils import asyncio_run
+from llama_index.core.base.llms.types import ChatMessage, TextBlock
+from llama_index.core.llms import LLM
+from llama_index.core.memory import Memory
+from llama_index.core.memory.memory import DEFAULT_TOKEN_LIMIT, InsertMethod
+from llama_index.core.storage.chat_store.base_db import AsyncDBChatStore, MessageStatus
+from pydantic import PrivateAttr
+
+from ...adapter import FORGOTTEN, NEARLY_FULL, Json, MemoryPolicy, Size
+from .. import attached
+from ..convert.turns import MEMORY
+from ..stored import forget
+from . import rows, snapshot, wrappers
+from .stores.session import Choose, Session
+from .stores.sql import session_in
+
+_SHARE_OF_WINDOW = 0.75  # as `ChatMemoryBuffer`
+_LENT = 8
+
+
+class CompactingMemory(Memory):
+    """A `Memory` that summarises through the API where `Memory` would drop, so the latest turns keep their thinking.
+
+    `token_limit` is the size of a whole request at which to compact. Summarised rows are archived and passed to the
+    memory blocks. Where replies come from another LLM, or only their text is stored, it drops old turns as `Memory`
+    does.
+    """
+
+    keep: Size | None = None
+    """How much to keep with its thinking, as for `Compaction`. Default: the latest quarter."""
+    instructions: str | None = None
+    """Replaces the API's prompt for the summary."""
+    background: bool = False
+    """Write the summary while the conversation goes on."""
+
+    _token: str = PrivateAttr()
+    _size: int | None = PrivateAttr(default=None)  # of the active rows, kept up only while we do the bounding
+    _lent: deque[tuple[TextBlock, str]] = PrivateAttr(default_factory=lambda: deque(maxlen=_LENT))
+    _wrapper: Json | None = PrivateAttr(default=None)  # of the open question, until a reply can carry it
+
+    def model_post_init(self, context: Any, /) -> None:
+        self._policy()
+        self._token = snapshot.register(self)
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """It is a handle on a store. `ctx.store.edit_state()` would otherwise swap it for a copy."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The base class would pickle the store with its password."""
+        return type(self).from_dict, (self.to_dict(),)
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "CompactingMemory"
+
+    @classmethod
+    def from_defaults(
+        cls,
+        session_id: str | None = None,
+        chat_history: list[ChatMessage] | None = None,
+        token_limit: int | None = None,
+        *args: Any,
+        keep: Size | None = None,
+        instructions: str | None = None,
+        background: bool = False,
+        llm: LLM | None = None,
+        chat_store_key: str | None = None,
+        summarize_prompt: str | None = None,
+        count_initial_tokens: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """Takes the arguments of `Memory.from_defaults`, and those of the two buffers.
+
+        `llm` only sets the default `token_limit`, and the prompt is always counted.
+        """
+        if not isinstance(store := kwargs.get("chat_store"), AsyncDBChatStore | None):
+            raise TypeError(
+                f"CompactingMemory archives rows, which {type(store).__name__} can't do. Give async_database_uri= or "
+                "an AsyncDBChatStore, or keep your memory class and set compaction= on the LLM."
+            )
+        if token_limit is None:
+            token_limit = int(llm.metadata.context_window * _SHARE_OF_WINDOW) if llm else DEFAULT_TOKEN_LIMIT
+        memory: Any = super().from_defaults(session_id or chat_store_key, None, token_limit, *args, **kwargs)
+        assert isinstance(memory, cls)
+        memory.keep, memory.instructions, memory.background = keep, instructions or summarize_prompt, background
+        memory._policy()
+        if chat_history is not None:
+            memory.set(chat_history)
+        return memory
+
+    def _policy(self) -> MemoryPolicy:
+        trigger: list[Size] = [("tokens", self.token_limit), NEARLY_FULL]
+        return MemoryPolicy(trigger, self.keep, self.instructions, self.background, prune=True)
+
+    @property
+    def _session(self) -> Session:
+        return session_in(self.sql_store, self.session_id)
+
+    async def _history(self) -> list[ChatMessage]:
+        return rows.view(await self._session.read()).messages
+
+    def _tokens(self, messages: list[ChatMessage]) -> int:
+        return sum(map(self._estimate_token_count, messages))
+
+    async def aget(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
+        messages = await self._history()
+        urgent = self._is_over_limit(messages)
+        if messages and messages[-1].role == "user":
+            self._lend(messages[-1])
+        if self.memory_blocks:
+            await self._add_blocks(messages, input, block_kwargs)
+        if messages:
+            attached.attach(messages[-1], attached.Wish(self._policy(), urgent))
+        return messages
+
+    def _is_over_limit(self, messages: list[ChatMessage]) -> bool:
+        """Whether a history that was written without our model, and so has no usage figures, is too long."""
+        replies = [index for index, message in enumerate(messages) if message.role == "assistant"][-2:]
+        if not replies or any(rows.has_record(messages[index]) for index in replies):
+            return False
+        answered = self._tokens(messages[: replies[-1] + 1])
+        self._size = answered + self._tokens(messages[replies[-1] + 1 :])
+        return answered > self.token_limit
+
+    def _lend(self, question: ChatMessage) -> None:
+        """An agent formats the object that we give it with `state_prompt`, once, and expects that to last."""
+        if wrapper := self._open_wrapper():
+            wrappers.wrap(question, wrapper)
+        elif block := wrappers.last_text(question):
+            self._lent.append((block, block.text))
+
+    def _open_wrapper(self) -> Json | None:
+        found = (wrappers.wrapper_of(text, block.text) for block, text in list(self._lent))
+        return self._wrapper or next(filter(None, found), None)
+
+    def _close_question(self) -> None:
+        self._wrapper = None
+        self._lent.clear()
+
+    async def _add_blocks(self, messages: list[ChatMessage], input: Any, arguments: Json) -> None:
+        """The blocks' text is a message of its own. Our model sends it in the user turn, and then only its changes."""
+        content = await self._get_memory_blocks_content(list(messages), input=input, **arguments)
+        reserved = int(self.token_limit * self.chat_history_token_ratio)
+        size = sum(map(self._estimate_token_count, content.values()))
+        named, recalled = await self._format_memory_blocks(await self._truncate_memory_blocks(content, size, reserved))
+        if recalled:  # as messages they would come before the history, and each change would cost all its thinking
+            named.append(("messages", [TextBlock(text=str(message)) for message in recalled]))
+        formatted = self.memory_blocks_template.format_messages(memory_blocks=named) if named else []
+        if not formatted:
+            return
+        blocks = formatted[0].blocks
+        question = next((message for message in reversed(messages) if message.role == "user"), None)
+        if self.insert_method == InsertMethod.USER and question is not None:
+            question.blocks[:0] = [block for block in blocks if not isinstance(block, TextBlock)]
+            blocks = [block for block in blocks if isinstance(block, TextBlock)]
+        message = ChatMessage(role=self.insert_method.value, blocks=blocks, additional_kwargs={MEMORY: True})
+        messages.insert(rows.first_spoken(messages), message)
+
+    async def aput(self, message: ChatMessage) -> None:
+        await self.aput_messages([message])
+
+    async def aput_messages(self, messages: list[ChatMessage]) -> None:
+        stored, handed = [], None
+        for message in rows.storable(messages):
+            if receipt := attached.detach(message, attached.Receipt):
+                attached.restore_streamed(message, receipt)
+                handed = receipt if receipt.pruning else handed
+            if message.role == "user":
+                self._close_question()
+            elif rows.has_record(message) and (wrapper := self._open_wrapper()):
+                message = wrappers.with_wrapper(message, wrapper)
+                self._close_question()
+            stored.append(message)
+        if not stored:
+            return
+        await self._session.append(stored)
+        if any(map(rows.has_record, stored)):
+            self._size = None
+        else:
+            await self._bound(stored)
+        if handed:
+            await self._archive(partial(rows.summarising, receipt=handed))
+
+    async def _bound(self, added: list[ChatMessage]) -> None:
+        """After a reply without a record nothing will be summarised, so old turns are dropped, as by `Memory`."""
+        if self._size is not None:
+            self._size += self._tokens(added)
+        if any(message.role == "assistant" for message in added):
+            if self._size is None:
+                self._size = self._tokens(await self._history())
+            if self._size > self.token_limit:
+                self._size = None
+                limit = self.token_limit
+                target = min(limit * self.chat_history_token_ratio, limit - self.token_flush_size)
+                await self._archive(partial(rows.dropping, size=self._estimate_token_count, limit=limit, target=target))
+
+    async def _archive(self, choose: Choose) -> None:
+        if not (archived := rows.transcript(await self._session.archive(choose))):
+            return
+        # A block may send them to a model, as a history of their own in which the thinking isn't valid.
+        await asyncio.gather(
+            *(
+                block.aput(forget(archived), from_short_term_memory=True, session_id=self.session_id)
+                for block in self.memory_blocks
+            )
+        )
+
+    async def aset(self, messages: list[ChatMessage]) -> None:
+        """Replace the session's rows. If the messages open with its current summary, the archive stays."""
+        messages = rows.storable(messages)
+        self._close_question()
+        self._size = None
+        anchor = rows.anchor_of(messages)
+        same_start = anchor and anchor == rows.anchor_of(await self._history())
+        await self._session.rewrite(lambda _: messages, MessageStatus.ACTIVE if same_start else None)
+
+    async def aget_all(self, status: MessageStatus | None = None) -> list[ChatMessage]:
+        """The transcript, with its archived rows and without summaries."""
+        return rows.transcript(await self._session.read(status))
+
+    async def areset(self, status: MessageStatus | None = None) -> None:
+        self._close_question()
+        self._size = None
+        await self._session.clear(status)
+
+    async def aforget(self) -> None:
+        """Erase the session's thinking, summaries, superseded prompts and earlier memory text, archived rows included.
+
+        The whole transcript becomes the history again, and the next call summarises it afresh.
+        """
+        self._close_question()
+        self._size = None
+        await self._session.rewrite(_forgotten, None)
+
+    def forget(self) -> None:
+        """As `aforget`."""
+        asyncio_run(self.aforget())
+
+    def to_dict(self, **kwargs: Any) -> Json:
+        return snapshot.dump(self) | {"token": self._token, "wrapper": self._open_wrapper()}
+
+    @classmethod
+    def from_dict(cls, data: Json, **kwargs: Any) -> Any:
+        memory = snapshot.load(cls, data, kwargs)
+        memory._wrapper = data["wrapper"] or memory._wrapper
+        return memory
+
+
+def _forgotten(stored: list[ChatMessage]) -> list[ChatMessage]:
+    messages = forget(rows.transcript(stored))
+    first = rows.first_spoken(messages)
+    if first < len(messages) and messages[first].role != "user":  # the archive was deleted
+        messages.insert(first, ChatMessage(FORGOTTEN))
+    return messages

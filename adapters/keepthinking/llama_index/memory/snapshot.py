@@ -1,0 +1,123 @@
+"""A `CompactingMemory` in a workflow's `Context`, which is serialised when it is saved and each time it is reused.
+
+A snapshot has the settings, and this session's rows if they are in no database. It never has a password, another
+session's rows or a live object such as a memory block. Those come from the application's memory for the same session.
+"""
+
+from typing import Any
+from uuid import uuid4
+from weakref import WeakValueDictionary
+
+from llama_index.core.async_utils import asyncio_run
+from llama_index.core.base.llms.types import ChatMessage
+from llama_index.core.memory import Memory
+from llama_index.core.memory.memory import DEFAULT_MEMORY_BLOCKS_TEMPLATE, get_default_chat_store
+from llama_index.core.storage.chat_store.base_db import AsyncDBChatStore, MessageStatus
+from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
+from llama_index.core.utils import get_tokenizer
+from llama_index_instrumentation.dispatcher import active_instrument_tags
+from sqlalchemy import make_url
+
+from ...adapter import Json, name_of, without
+from .stores.sql import in_memory, session_in, url_of
+
+_OBJECTS = ("memory_blocks", "memory_blocks_template", "tokenizer_fn")
+_IN_MEMORY = "in memory"
+_STATUSES = (MessageStatus.ARCHIVED, MessageStatus.ACTIVE)
+_alive: WeakValueDictionary[str, Memory] = WeakValueDictionary()
+
+
+def register(memory: Memory) -> str:
+    _alive[token := uuid4().hex] = memory
+    return token
+
+
+def _run_id() -> str | None:
+    run: str | None = active_instrument_tags.get().get("llamaindex.run_id")
+    return run
+
+
+def _place(store: Any) -> tuple[str | None, Json | None]:
+    """A name for where the rows are, and the arguments that reopen it if they hold no credential."""
+    if type(store) is not SQLAlchemyChatStore:
+        return None, None
+    stated, url = make_url(store.async_database_uri), url_of(store)
+    if in_memory(url):
+        return _IN_MEMORY, None
+    table = {"table_name": store.table_name, "db_schema": store.db_schema}
+    name = name_of([url.username, url.host or url.query.get("host"), url.port, url.database, table])
+    harmless = url == stated and not url.password and not url.query
+    return name, table | {"async_database_uri": store.async_database_uri} if harmless else None
+
+
+def dump(memory: Memory) -> Json:
+    place, address = _place(memory.sql_store)
+    data = {
+        "class_name": memory.class_name(),
+        "settings": without(memory.model_dump(mode="json", exclude=set(_OBJECTS)), "class_name"),
+        "run": _run_id(),
+        "place": place,
+        "address": address,
+        "needs_objects": bool(memory.memory_blocks)
+        or memory.memory_blocks_template != DEFAULT_MEMORY_BLOCKS_TEMPLATE
+        or memory.tokenizer_fn is not get_tokenizer(),
+    }
+    return data | {"rows": asyncio_run(_rows(memory))} if place == _IN_MEMORY else data
+
+
+async def _rows(memory: Memory) -> Json:
+    session = session_in(memory.sql_store, memory.session_id)
+    return {status.value: [m.model_dump(mode="json") for m in await session.read(status)] for status in _STATUSES}
+
+
+def load(cls: type[Memory], data: Json, given: Json) -> Any:
+    """`given` are fields that replace the snapshot's."""
+    same = _alive.get(data["token"])
+    if same is not None and not given and data["run"] and data["run"] == _run_id():
+        return same  # the Context is only being reused; a copy would leave the application's own object behind
+    place, session = data["place"], data["settings"]["session_id"]
+    alive = (ref() for ref in _alive.valuerefs())
+    twins = [m for m in alive if m and m.session_id == session and _place(m.sql_store)[0] == place]
+    # Nothing tells one custom store from another, so only the very same object will do.
+    twin = same or (twins[-1] if twins and place else None)
+    if place != _IN_MEMORY and twin and not given:
+        return twin
+
+    fields = data["settings"]
+    if place is None and twin is None and "sql_store" not in given:
+        return cls(**{**fields, **given, "sql_store": _Absent()})
+    if data["needs_objects"] and twin is not None:
+        fields = fields | {name: getattr(twin, name) for name in _OBJECTS}
+    elif data["needs_objects"] and not given.keys() & _OBJECTS:
+        raise ValueError(_missing(session, "memory blocks, template or tokenizer"))
+    if place == _IN_MEMORY:
+        memory = cls(**{**fields, "sql_store": get_default_chat_store(), **given})
+        for status in _STATUSES:
+            messages = list(map(ChatMessage.model_validate, data["rows"][status.value]))
+            asyncio_run(session_in(memory.sql_store, memory.session_id).append(messages, status))
+        return memory
+    store = given.get("sql_store") or (twin.sql_store if twin else None)
+    if store is None and not data["address"]:
+        raise ValueError(_missing(session, "database connection"))
+    return cls(**{**fields, **given, "sql_store": store or SQLAlchemyChatStore(**data["address"])})
+
+
+def _missing(session: str, what: str) -> str:
+    return (
+        f"A saved CompactingMemory doesn't include its {what}. Create the memory again with "
+        f"CompactingMemory.from_defaults(session_id={session!r}, ...) and pass it to run() as memory=."
+    )
+
+
+class _Absent(AsyncDBChatStore):
+    """Fails when used, not when loaded: a Context that can't be loaded can't be given another memory either."""
+
+    async def _refuse(self, key: str = "", *args: Any, **kwargs: Any) -> Any:
+        raise ValueError(
+            "A saved CompactingMemory doesn't include its custom chat store, and an agent ignores memory= when its "
+            f"Context has one. Create the memory again with CompactingMemory.from_defaults(session_id={key!r}, ...), "
+            "and before the run call: await ctx.store.set('memory', memory)"
+        )
+
+    get_messages = count_messages = add_message = add_messages = set_messages = get_keys = _refuse
+    delete_message = delete_messages = delete_oldest_messages = archive_oldest_messages = _refuse

@@ -1,0 +1,109 @@
+"""One session's rows in any `AsyncDBChatStore`, changed so that an interruption or a second writer loses none.
+
+Such a store has no transactions, and can only append rows and archive or delete the oldest. So each change starts by
+appending a row that announces it. From then on readers see the change, whether or not the rest of it happens.
+"""
+
+from collections.abc import Callable
+from uuid import uuid4
+
+from llama_index.core.base.llms.types import ChatMessage
+from llama_index.core.storage.chat_store.base_db import AsyncDBChatStore, MessageStatus
+
+from ...stored import carrier, information
+from .. import rows
+
+Choose = Callable[[list[ChatMessage]], rows.Cut | None]
+Change = Callable[[list[ChatMessage]], list[ChatMessage]]
+
+ACTIVE, ARCHIVED = MessageStatus.ACTIVE, MessageStatus.ARCHIVED
+ROWS_AT_ONCE = 1_000  # databases limit the parameters of one statement
+_ATTEMPTS = 5
+
+
+class Session:
+    def __init__(self, store: AsyncDBChatStore, key: str) -> None:
+        self.store, self.key = store, key
+
+    async def _stored(self, status: MessageStatus | None) -> list[ChatMessage]:
+        return await self.store.get_messages(self.key, status=status)
+
+    async def read(self, status: MessageStatus | None = ACTIVE) -> list[ChatMessage]:
+        active, archive_replaced = _settled(await self._stored(ACTIVE))
+        archived = [] if status == ACTIVE or archive_replaced else await self._stored(ARCHIVED)
+        return archived if status == ARCHIVED else archived + active
+
+    async def append(self, messages: list[ChatMessage], status: MessageStatus = ACTIVE) -> None:
+        for start in range(0, len(messages), ROWS_AT_ONCE):
+            await self.store.add_messages(self.key, messages[start : start + ROWS_AT_ONCE], status=status)
+
+    async def clear(self, status: MessageStatus | None) -> None:
+        await self.store.delete_messages(self.key, status=status)
+
+    async def archive(self, choose: Choose) -> list[ChatMessage]:
+        """Make the cut that `choose` finds in the active rows. Of writers that do so at once, one gets the rows."""
+        active = await self._stored(ACTIVE)
+        if _being_rewritten(active):  # finish what was interrupted
+            await self.rewrite(list, ACTIVE)
+            active = await self._stored(ACTIVE)
+        if (cut := choose(active)) is None:
+            return []
+        await self.append([cut.row])
+        now, mine = await self._stored(ACTIVE), information(cut.row)
+        index, waiting = rows.latest_cut(now)
+        if index is None or information(now[index]) != mine:
+            return []
+        if not waiting or _being_rewritten(now):  # the summary may quote what has just been removed
+            await self.rewrite(lambda found: [row for row in found if information(row) != mine], ACTIVE)
+            return []
+        archived = await self.store.archive_oldest_messages(self.key, n=cut.covers)
+        if rows.name(*archived) == rows.name(*active[: cut.covers]):
+            return archived
+        # Another writer moved the rows under us. None can be brought back alone, so all are, to be summarised afresh.
+        await self._replace(rows.transcript(_settled(await self._stored(None))[0]), None)
+        return []
+
+    async def rewrite(self, change: Change, status: MessageStatus | None) -> None:
+        """Replace the active rows, or with None all rows, by active rows that `change` makes of them."""
+        await self._replace(change(await self.read(status)), status)
+
+    async def _replace(self, messages: list[ChatMessage], status: MessageStatus | None) -> None:
+        names = [rows.name(message) for message in messages]
+        for _ in range(_ATTEMPTS):
+            # An interrupted rewrite may have left an archive that only its heading hides.
+            everything = status is None or _settled(await self._stored(ACTIVE))[1]
+            held = {rows.REWRITE: {"id": uuid4().hex, "rows": names, "archive": everything}}
+            await self.append([ChatMessage(role="user", blocks=[carrier(held)]), *messages])
+            if everything:
+                await self.store.delete_messages(self.key, status=ARCHIVED)
+            found = [information(row) for row in await self._stored(ACTIVE)]
+            if held in found:
+                deleted = await self.store.delete_oldest_messages(self.key, n=found.index(held) + 1)
+                if everything:  # again: old rows may have been archived meanwhile
+                    await self.store.delete_messages(self.key, status=ARCHIVED)
+                if deleted and information(deleted[-1]) == held:  # else another writer moved the rows under us
+                    return
+        raise RuntimeError(f"Other writers keep replacing the rows of session {self.key!r}. Try again.")
+
+
+def _being_rewritten(stored: list[ChatMessage]) -> bool:
+    return any(rows.REWRITE in information(row) for row in stored)
+
+
+def _settled(stored: list[ChatMessage]) -> tuple[list[ChatMessage], bool]:
+    """The active rows, and whether the archive is void. A rewrite counts once all of its rows follow its heading."""
+    kept: list[ChatMessage] = []
+    archive_replaced, index = False, 0
+    while index < len(stored):
+        row, index = stored[index], index + 1
+        if (heading := information(row).get(rows.REWRITE)) is None:
+            kept.append(row)
+            continue
+        start = index
+        for name in heading["rows"]:
+            if index == len(stored) or rows.name(stored[index]) != name:
+                break
+            index += 1
+        else:
+            kept, archive_replaced = stored[start:index], archive_replaced or heading["archive"]
+    return kept, archive_replaced

@@ -1,0 +1,212 @@
+"""Carries out a `Call` through the SDK: sync or async, whole or streamed. Bodies are read as plain JSON.
+
+Tenacity retries only what `Call.recover` has put right, always before any output. The SDK retries everything else.
+"""
+
+from collections.abc import AsyncGenerator, Awaitable, Generator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import anthropic
+from tenacity import AsyncRetrying, Retrying, TryAgain, retry_never
+
+from ..core.api.content import Json
+from ..core.api.stream import Assembler, Piece
+from ..core.call import Call, Endpoint, Result
+from ..core.compaction.jobs import DiscardJob, StartJob
+from ..core.compaction.request import Ask
+from ..core.compaction.runner import Step
+from ..core.report import PrefixMismatchError
+from ..core.wire.request import Request
+from . import batches, sdk
+from .background import JOBS
+from .endpoints import remember_refusals
+from .telemetry import publish
+
+
+class Progress(NamedTuple):
+    """One event of a stream, and what it adds to the reply. After the last, a stream gives the `Result`."""
+
+    event: Json
+    pieces: Sequence[Piece]
+
+
+class StreamCutError(anthropic.APIConnectionError):
+    """The stream ended without a stop reason."""
+
+
+class Watchdog(Protocol):
+    """Limits the waits of an async stream. The wait for a compaction isn't among them."""
+
+    def opening(self, response: Awaitable[Any]) -> Awaitable[Any]: ...
+    def reading(self, stream: Any) -> AsyncGenerator[Any, None]: ...
+
+
+class Exchange:
+    """One call. A stream's request is sent at once, so that its errors are raised by the method that opens it."""
+
+    def __init__(self, call: Call, client: Any, endpoint: Endpoint) -> None:
+        self._call, self._client, self._endpoint = call, client, endpoint
+        self.response: Any = None  # the SDK's raw response to the latest main request
+
+    @property
+    def expects_only_text(self) -> bool:
+        return self._call.expects_only_text
+
+    @property
+    def may_fall_back(self) -> bool:
+        """Whether another model may take over within the reply."""
+        return self._call.may_fall_back
+
+    def complete(self) -> Result:
+        while self._call.resume(reply := self._send().json()):
+            pass
+        return self._finish(reply)
+
+    async def acomplete(self) -> Result:
+        while self._call.resume(reply := await (await self._asend()).json()):
+            pass
+        return self._finish(reply)
+
+    def stream(self) -> Generator[Progress | Result, None, None]:
+        def read(response: Any) -> Generator[Progress | Result, None, None]:
+            assembler = self._call.assembler()
+            while True:
+                with response.parse(to=anthropic.Stream[sdk.Event]) as events:
+                    for event in map(sdk.plain, events):
+                        yield Progress(event, assembler.feed(event))
+                if not self._call.resume(reply := self._whole(assembler)):
+                    break
+                response = self._send(stream=True)
+            yield self._finish(reply)
+
+        return read(self._send(stream=True))
+
+    async def astream(self, watchdog: Watchdog | None = None) -> AsyncGenerator[Progress | Result, None]:
+        async def read(response: Any) -> AsyncGenerator[Progress | Result, None]:
+            assembler = self._call.assembler()
+            while True:
+                async with (
+                    await response.parse(to=anthropic.AsyncStream[sdk.Event]) as stream,
+                    aclosing(watchdog.reading(stream) if watchdog else aiter(stream)) as events,
+                ):
+                    async for typed in events:
+                        yield Progress(event := sdk.plain(typed), assembler.feed(event))
+                if not self._call.resume(reply := self._whole(assembler)):
+                    break
+                response = await self._asend(stream=True, watchdog=watchdog)
+            yield self._finish(reply)
+
+        return read(await self._asend(stream=True, watchdog=watchdog))
+
+    def count_tokens(self) -> int:
+        def attempt() -> int:
+            with self._recovering():
+                params = self._call.count_request()
+                return int(sdk.resource_for(self._client, params).count_tokens(**params).input_tokens)
+
+        return Retrying(retry=retry_never)(attempt)
+
+    def batch_item(self) -> batches.BatchItem:
+        with _publishing_errors():
+            return batches.item_for(self._call.batch_request().params)
+
+    def batch_result(self, result: Any) -> Result:
+        response = batches.response_in(result)
+        self._call.batch_request()
+        return self._finish(response)
+
+    def _send(self, *, stream: bool = False) -> Any:
+        def attempt() -> Any:
+            with self._recovering():
+                flow, outcome = self._call.attempt(), None
+                while not isinstance(step := _advance(flow, outcome), _Main):
+                    try:
+                        outcome = _run(self._client, step)
+                    except Exception as error:
+                        outcome = error
+                return sdk.create(self._client, step.request, stream=stream)
+
+        with _publishing_errors():
+            self.response = Retrying(retry=retry_never)(attempt)
+        return self.response
+
+    async def _asend(self, *, stream: bool = False, watchdog: Watchdog | None = None) -> Any:
+        async def attempt() -> Any:
+            with self._recovering():
+                flow, outcome = self._call.attempt(), None
+                while not isinstance(step := _advance(flow, outcome), _Main):
+                    try:
+                        outcome = await _arun(self._client, step)
+                    except Exception as error:
+                        outcome = error
+                response = sdk.create(self._client, step.request, stream=stream)
+                return await (watchdog.opening(response) if watchdog else response)
+
+        with _publishing_errors():
+            self.response = await AsyncRetrying(retry=retry_never)(attempt)
+        return self.response
+
+    @contextmanager
+    def _recovering(self) -> Iterator[None]:
+        try:
+            yield
+        except anthropic.APIStatusError as error:
+            if self._call.recover(error):
+                raise TryAgain from error
+            if (report := self._call.failure(error)) is not None:
+                publish(report, warn=False)
+            raise
+
+    def _whole(self, assembler: Assembler) -> Json:
+        if not assembler.finished:
+            message = "The stream ended before Claude's reply was complete. Send the request again."
+            raise StreamCutError(message=message, request=self.response.http_request)
+        return assembler.take()
+
+    def _finish(self, response: Json) -> Result:
+        if self._call.refused:  # only now is it known that going without them works
+            remember_refusals(self._endpoint, self._call.refused)
+        with _publishing_errors():
+            result = self._call.finish(response)
+        publish(result.report)
+        return result
+
+
+@contextmanager
+def _publishing_errors() -> Iterator[None]:
+    try:
+        yield
+    except PrefixMismatchError as error:
+        publish(error.report, warn=False)
+        raise
+
+
+class _Main(NamedTuple):
+    request: Request
+
+
+def _advance(flow: Generator[Step, Any, Request], outcome: Any) -> Step | _Main:
+    try:
+        return flow.send(outcome)
+    except StopIteration as end:
+        return _Main(end.value)
+
+
+def _run(client: Any, step: Step) -> Any:
+    if isinstance(step, DiscardJob):
+        return JOBS.discard(step.key)
+    if isinstance(step, StartJob):
+        return JOBS.start(step, partial(_run, client, step.step))
+    return step.summariser.run(step.prompt) if isinstance(step, Ask) else sdk.create(client, step).json()
+
+
+async def _arun(client: Any, step: Step) -> Any:
+    if isinstance(step, DiscardJob):
+        return JOBS.discard(step.key)
+    if isinstance(step, StartJob):
+        return JOBS.astart(step, partial(_arun, client, step.step))
+    if isinstance(step, Ask):
+        return await step.summariser.arun(step.prompt)
+    return await (await sdk.create(client, step)).json()

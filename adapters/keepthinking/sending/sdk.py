@@ -1,0 +1,70 @@
+"""Hands one request to an SDK client and reads its stream, at the least cost in CPU."""
+
+from types import MethodType
+from typing import Any
+
+import anthropic
+from anthropic.types.beta import BetaRawMessageStartEvent
+from pydantic import RootModel
+
+from ..core.api.content import Json
+from ..core.api.params import split_betas
+from ..core.wire.request import Request
+
+_BETA_ONLY = {"betas", "context_management", "mcp_servers", "compaction", "fallbacks", "speed"}
+
+
+class _Copied(RootModel[Any]):
+    """The SDK copies a body node by node in Python, but has a model in it dump itself, which is far quicker."""
+
+
+class _Shared(_Copied):
+    """Only middleware could change the body, so without any it needs no copy at all."""
+
+    def model_dump(self, **options: Any) -> Any:
+        return self.root
+
+
+def resource_for(client: Any, params: Json) -> Any:
+    return client.beta.messages if _BETA_ONLY & params.keys() else client.messages
+
+
+def _is_bare(method: Any) -> bool:
+    """Whether the method has the SDK's one decorator and no other, such as a tracer's or a redactor's."""
+    inner = getattr(method, "__wrapped__", None)
+    return type(method) is MethodType and inner is not None and not hasattr(inner, "__wrapped__")
+
+
+def create(client: Any, request: Request, *, stream: bool = False) -> Any:
+    params, resource = request.params, resource_for(client, request.params)
+    bulk = {key: params[key] for key in (("tools", "messages") if request.is_json else ("tools",)) if key in params}
+    if _is_bare(resource.create):  # `extra_body` overrides the arguments, so the SDK never walks those
+        wrap = _Copied if client.middleware else _Shared
+        params = params | {"extra_body": params.get("extra_body", {}) | {key: wrap(bulk[key]) for key in bulk}}
+    else:  # a wrapper may change its arguments, and ours are cached
+        params = params | _Copied(bulk).model_dump()
+    if not stream and "timeout" not in params and client.timeout == anthropic.DEFAULT_TIMEOUT:
+        # Under its default timeout, the SDK refuses an unstreamed call that could take longer.
+        params["timeout"] = anthropic.Timeout(max(600, params["max_tokens"] * 3_600 / 128_000), connect=5)
+    # The request's `betas` would replace a header that is set on the client.
+    if "betas" in params and (listed := split_betas(client.default_headers)[0]):
+        params["betas"] = list(dict.fromkeys([*listed, *params["betas"]]))
+    return resource.with_raw_response.create(**params, **({"stream": True} if stream else {}))
+
+
+class Event:
+    """Has the SDK leave a stream's events as plain JSON, which is quicker and loses no field.
+
+    The first one has to be typed, or the SDK's own span would get no usage.
+    """
+
+    @classmethod
+    def build(cls, *, response: Any, data: Json) -> Any:
+        if data.get("type") != "message_start":
+            return data
+        return BetaRawMessageStartEvent.construct(**data, as_sent=lambda: data)
+
+
+def plain(event: Any) -> Json:
+    data: Json = event if type(event) is dict else event.as_sent()
+    return data
