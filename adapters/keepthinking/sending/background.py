@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import threading
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,11 +29,14 @@ class Job:
         """Its event loop ended first."""
         return self.task is not None and not self.done and (self.task.done() or self.task.get_loop().is_closed())
 
-    def finish(self, outcome: Any) -> None:
-        step = self.started.step
-        if isinstance(step, Request):  # a finished job needn't hold on to the conversation
-            step.params["messages"] = []
-        self.outcome, self.done = outcome, True
+    async def run(self, work: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            self.outcome = await work()
+        except Exception as error:
+            self.outcome = error.with_traceback(None)
+        if isinstance(self.started.step, Request):  # a finished job needn't hold on to the conversation
+            self.started.step.params["messages"] = []
+        self.done = True
 
 
 class Jobs:
@@ -52,36 +55,29 @@ class Jobs:
     def running(self) -> int:
         return sum(not job.done and not job.lost for job in list(self._jobs.values()))
 
-    def _admit(self, started: StartJob) -> Job | None:
+    def start(self, started: StartJob, work: Callable[[], Awaitable[Any]], blocking: bool) -> None:
+        """Work that blocks gets a thread, and other work a task. Nothing starts if too many jobs are running."""
         with self._lock:
             self._jobs = {key: job for key, job in self._jobs.items() if self.get(key)}
             if started.key in self._jobs or self.running() >= _RUNNING:
-                return None
+                return
             if len(self._jobs) >= _KEPT:
                 del self._jobs[next(key for key, job in self._jobs.items() if job.done or job.lost)]
             job = self._jobs[started.key] = Job(started)
-            return job
+        running = job.run(work)
+        if blocking:
+            threading.Thread(target=run_blocking, args=(running,), name="keepthinking-compaction", daemon=True).start()
+        else:  # an empty context, so that the job belongs to no run's callbacks or stream
+            job.task = asyncio.create_task(running, context=contextvars.Context())
 
-    def start(self, started: StartJob, run: Callable[[], Any]) -> None:
-        def work(job: Job) -> None:
-            try:
-                job.finish(run())
-            except Exception as error:
-                job.finish(error.with_traceback(None))
 
-        if job := self._admit(started):
-            threading.Thread(target=work, args=(job,), name="keepthinking-compaction", daemon=True).start()
-
-    def astart(self, started: StartJob, run: Callable[[], Awaitable[Any]]) -> None:
-        async def work(job: Job) -> None:
-            try:
-                job.finish(await run())
-            except Exception as error:
-                job.finish(error.with_traceback(None))
-
-        if job := self._admit(started):
-            # An empty context, so that the job belongs to no run's callbacks or stream.
-            job.task = asyncio.get_running_loop().create_task(work(job), context=contextvars.Context())
+def run_blocking(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Run a coroutine that makes only blocking calls, and so needs no event loop."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value
+    raise RuntimeError("A sync call tried to wait for the event loop.")
 
 
 JOBS = Jobs()

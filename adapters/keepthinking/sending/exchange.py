@@ -1,15 +1,17 @@
 """Carries out a `Call` through the SDK: sync or async, whole or streamed. Bodies are read as plain JSON.
 
 Tenacity retries only what `Call.recover` has put right, always before any output. The SDK retries everything else.
+
+Sending is written once, as coroutines. With a sync client they have nothing to await, and `run_blocking` runs them.
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Generator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import anthropic
-from tenacity import AsyncRetrying, Retrying, TryAgain, retry_never
+from tenacity import Retrying, TryAgain, retry_never
 
 from ..core.api.content import Json
 from ..core.api.stream import Assembler, Piece
@@ -20,7 +22,7 @@ from ..core.compaction.runner import Step
 from ..core.report import PrefixMismatchError
 from ..core.wire.request import Request
 from . import batches, sdk
-from .background import JOBS
+from .background import JOBS, run_blocking
 from .endpoints import remember_refusals
 from .telemetry import publish
 
@@ -60,12 +62,12 @@ class Exchange:
         return self._call.may_fall_back
 
     def complete(self) -> Result:
-        while self._call.resume(reply := self._send().json()):
+        while self._call.resume(reply := run_blocking(self._send(blocking=True)).json()):
             pass
         return self._finish(reply)
 
     async def acomplete(self) -> Result:
-        while self._call.resume(reply := await (await self._asend()).json()):
+        while self._call.resume(reply := await (await self._send()).json()):
             pass
         return self._finish(reply)
 
@@ -78,10 +80,10 @@ class Exchange:
                         yield Progress(event, assembler.feed(event))
                 if not self._call.resume(reply := self._whole(assembler)):
                     break
-                response = self._send(stream=True)
+                response = run_blocking(self._send(stream=True, blocking=True))
             yield self._finish(reply)
 
-        return read(self._send(stream=True))
+        return read(run_blocking(self._send(stream=True, blocking=True)))
 
     async def astream(self, watchdog: Watchdog | None = None) -> AsyncGenerator[Progress | Result, None]:
         async def read(response: Any) -> AsyncGenerator[Progress | Result, None]:
@@ -95,10 +97,10 @@ class Exchange:
                         yield Progress(event := sdk.plain(typed), assembler.feed(event))
                 if not self._call.resume(reply := self._whole(assembler)):
                     break
-                response = await self._asend(stream=True, watchdog=watchdog)
+                response = await self._send(stream=True, watchdog=watchdog)
             yield self._finish(reply)
 
-        return read(await self._asend(stream=True, watchdog=watchdog))
+        return read(await self._send(stream=True, watchdog=watchdog))
 
     def count_tokens(self) -> int:
         def attempt() -> int:
@@ -117,36 +119,26 @@ class Exchange:
         self._call.batch_request()
         return self._finish(response)
 
-    def _send(self, *, stream: bool = False) -> Any:
-        def attempt() -> Any:
-            with self._recovering():
-                flow, outcome = self._call.attempt(), None
-                while not isinstance(step := _advance(flow, outcome), _Main):
-                    try:
-                        outcome = _run(self._client, step)
-                    except Exception as error:
-                        outcome = error
-                return sdk.create(self._client, step.request, stream=stream)
-
+    async def _send(self, *, stream: bool = False, blocking: bool = False, watchdog: Watchdog | None = None) -> Any:
         with _publishing_errors():
-            self.response = Retrying(retry=retry_never)(attempt)
+            for attempt in Retrying(retry=retry_never, sleep=lambda _: None):
+                with attempt, self._recovering():
+                    sent = sdk.create(self._client, await self._main_request(blocking), stream=stream)
+                    self.response = sent if blocking else await (watchdog.opening(sent) if watchdog else sent)
         return self.response
 
-    async def _asend(self, *, stream: bool = False, watchdog: Watchdog | None = None) -> Any:
-        async def attempt() -> Any:
-            with self._recovering():
-                flow, outcome = self._call.attempt(), None
-                while not isinstance(step := _advance(flow, outcome), _Main):
-                    try:
-                        outcome = await _arun(self._client, step)
-                    except Exception as error:
-                        outcome = error
-                response = sdk.create(self._client, step.request, stream=stream)
-                return await (watchdog.opening(response) if watchdog else response)
-
-        with _publishing_errors():
-            self.response = await AsyncRetrying(retry=retry_never)(attempt)
-        return self.response
+    async def _main_request(self, blocking: bool) -> Request:
+        """Carry out the steps of any compaction that comes first. The call is told each one's result or error."""
+        steps, outcome = self._call.attempt(), None
+        while True:
+            try:
+                step = steps.send(outcome)
+            except StopIteration as end:
+                return cast(Request, end.value)
+            try:
+                outcome = await _run(self._client, step, blocking)
+            except Exception as error:
+                outcome = error
 
     @contextmanager
     def _recovering(self) -> Iterator[None]:
@@ -183,30 +175,11 @@ def _publishing_errors() -> Iterator[None]:
         raise
 
 
-class _Main(NamedTuple):
-    request: Request
-
-
-def _advance(flow: Generator[Step, Any, Request], outcome: Any) -> Step | _Main:
-    try:
-        return flow.send(outcome)
-    except StopIteration as end:
-        return _Main(end.value)
-
-
-def _run(client: Any, step: Step) -> Any:
+async def _run(client: Any, step: Step, blocking: bool) -> Any:
     if isinstance(step, DiscardJob):
         return JOBS.discard(step.key)
     if isinstance(step, StartJob):
-        return JOBS.start(step, partial(_run, client, step.step))
-    return step.summariser.run(step.prompt) if isinstance(step, Ask) else sdk.create(client, step).json()
-
-
-async def _arun(client: Any, step: Step) -> Any:
-    if isinstance(step, DiscardJob):
-        return JOBS.discard(step.key)
-    if isinstance(step, StartJob):
-        return JOBS.astart(step, partial(_arun, client, step.step))
+        return JOBS.start(step, partial(_run, client, step.step, blocking), blocking)
     if isinstance(step, Ask):
-        return await step.summariser.arun(step.prompt)
-    return await (await sdk.create(client, step)).json()
+        return step.summariser.run(step.prompt) if blocking else await step.summariser.arun(step.prompt)
+    return sdk.create(client, step).json() if blocking else await (await sdk.create(client, step)).json()
