@@ -13,7 +13,12 @@ from ..tracking.store import Store
 from ..words import clip
 
 
-def faults(store: Store, request: Request) -> Iterator[tuple[Hashable, Change]]:
+def new_faults(store: Store, request: Request) -> tuple[Change, ...]:
+    """Those that no earlier request had."""
+    return tuple(change for name, change in _faults(store, request) if store.is_new("fault", name))
+
+
+def _faults(store: Store, request: Request) -> Iterator[tuple[Hashable, Change]]:
     """Each fault, and a name by which it is known when a later request repeats it."""
     active = request.messages[request.start :]
     for message in active:

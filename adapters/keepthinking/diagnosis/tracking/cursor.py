@@ -1,11 +1,23 @@
 """A position in one request, which moves forward a step at a time and holds the prefix up to there."""
 
+from itertools import takewhile
+from typing import NamedTuple
+
 from ..findings import Change
 from ..reading.request import Content, Message, Request
 from . import origins
-from .producers import Position
+from .origins import Position
 from .store import START, Step, Store
-from .summaries import Summary
+
+
+class Summary(NamedTuple):
+    """An on-demand compaction block, which stands for `history`."""
+
+    history: bytes
+    setup: bytes | None = None  # this and `request` are those of the compaction request, if it is in the log
+    request: int | None = None
+    still_valid: tuple[bytes | None, ...] | None = None
+    """None unless messages were once merged. Then only thinking made after one of these summaries is still valid."""
 
 
 class Cursor:
@@ -53,6 +65,18 @@ class Cursor:
                 logged = (self.store.get("compaction", history) for history in [*expected, *histories])
                 return next(filter(None, logged), Summary(expected[0]) if expected else None)
         return None
+
+    def merge_with_summary(self, kept: Message) -> Change | None:
+        """The API merges the first kept message into the summary if it is a system message or repeats the last role."""
+        summarised = takewhile(bool, (self.store.read(key) for _, key in self.store.steps_back(self.history)))
+        if kept.role == "system":
+            what = "is a system message"
+        elif kept.role == next((message["role"] for message in summarised if message["role"] != "system"), None):
+            what = f"has the same role ({kept.role}) as the last summarised one"
+        else:
+            return None
+        what = f"the first message after the summary {what}, so the API merges them"
+        return Change("kept_message_merged", f"messages.{kept.index}", what)
 
     def note_compaction(self, number: int) -> Summary:
         """Note that request `number` asked for a summary of the history up to here."""

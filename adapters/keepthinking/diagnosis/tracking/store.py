@@ -35,6 +35,10 @@ class Store:
     def put(self, value: Any, *key: Hashable) -> None:
         self._facts[key] = value
 
+    def is_new(self, *key: Hashable) -> bool:
+        """True only the first time that it is asked about a key."""
+        return self._facts.setdefault(key, mark := object()) is mark
+
     def keep(self, content: Content) -> bytes:
         with suppress(ValueError):  # it is larger than the whole budget
             self._texts.setdefault(content.key, content.text)
