@@ -8,10 +8,10 @@ Only `assertion.py` does, to say what changed.
 """
 
 from .fake import FakeClaude
-from .gateway import Gateway
 from .redirect import installed
 from .script import Fault, Reply, Scriptable, call, redacted_thinking, text, thinking
 from .seen import Seen
+from .settings import Gateway
 
 __all__ = [
     "FakeClaude",

@@ -1,6 +1,7 @@
 """`FakeClaude`, the object that a test holds."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 from weakref import WeakSet
@@ -10,7 +11,6 @@ import httpx2
 from .answers.engine import Engine
 from .script import Fault, Reply, Scriptable, as_step
 from .seen import Seen
-from .serving.clients import API_KEY, build_client
 from .serving.routes import Router
 from .serving.server import Server
 from .serving.transport import Transport
@@ -19,6 +19,22 @@ from .settings import Settings
 _numbers = itertools.count(1)
 _running: "WeakSet[FakeClaude]" = WeakSet()
 _IN_PROCESS_URL = "http://127.0.0.1:0/fake-"
+
+API_KEY = "sk-ant-fake-0123456789abcdefghijklmnopqrstuvwxyz-not-a-real-key"
+_AWS = {"api_key": API_KEY, "aws_region": "us-east-1"}
+# The SDK's client for each platform, with dummy credentials so that it looks for no real ones.
+_CLIENTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "api": ("Anthropic", {"api_key": API_KEY}),
+    "aws": ("AnthropicAWS", {**_AWS, "workspace_id": "wrkspc_fake"}),
+    "foundry": ("AnthropicFoundry", {"api_key": API_KEY}),
+    "vertex": ("AnthropicVertex", {"access_token": API_KEY, "project_id": "fake", "region": "global"}),
+    "vertex-anthropic": (
+        "AnthropicGoogleCloud",
+        {"token_provider": lambda: API_KEY, "project": "fake", "workspace_id": "wrkspc_fake"},
+    ),
+    "bedrock-mantle": ("AnthropicBedrockMantle", _AWS),
+    "bedrock": ("AnthropicBedrock", _AWS),
+}
 
 
 def is_fake(url: str) -> bool:
@@ -61,10 +77,6 @@ class FakeClaude(Settings):
         return self._server.url if self._server else self._in_process_url
 
     @property
-    def open_connections(self) -> int:
-        return self._server.open_connections if self._server else 0
-
-    @property
     def requests(self) -> list[Seen]:
         """Every request, in order of arrival. A long run can `clear()` it."""
         return self._engine.requests
@@ -105,11 +117,14 @@ class FakeClaude(Settings):
 
     def client(self, **options: Any) -> Any:
         """The platform's SDK client: over the socket inside `with`, else in process. `options` are passed on."""
-        if not self._server:
-            options.setdefault("http_client", self.http_client())
-        return build_client(self.platform, asynchronous=False, base_url=self.base_url, **options)
+        return self._sdk_client("", self.http_client, options)
 
     def async_client(self, **options: Any) -> Any:
-        if not self._server:
-            options.setdefault("http_client", self.async_http_client())
-        return build_client(self.platform, asynchronous=True, base_url=self.base_url, **options)
+        return self._sdk_client("Async", self.async_http_client, options)
+
+    def _sdk_client(self, prefix: str, http_client: Callable[[], Any], options: dict[str, Any]) -> Any:
+        import anthropic  # slow to import, and a fake that serves another process never needs it
+
+        name, credentials = _CLIENTS[self.platform]
+        in_process = {} if self._server else {"http_client": http_client()}
+        return getattr(anthropic, prefix + name)(base_url=self.base_url, **credentials | in_process | options)

@@ -17,9 +17,8 @@ from ..checks.toolbox import Toolbox
 from ..script import Reply, thinking
 from ..seen import Seen
 from .cache import Bill, Cache, check_breakpoints
-from .context import describe, describe_arrival, render, size_of
+from .context import apply_edits, describe, describe_arrival, render, size_of
 from .defaults import default_summary
-from .editing import apply_edits
 from .signing import sign_summary, sign_thinking
 
 _ID_PREFIXES = {"tool_use": "toolu", "server_tool_use": "srvtoolu", "mcp_tool_use": "mcptoolu"}

@@ -33,11 +33,12 @@ def decode(content: bytes) -> Json:
     return body
 
 
-def json_response(value: Any, status: int = 200) -> Response:
-    headers = {"content-type": "application/json"}
+def json_response(value: Any, status: int = 200, outcome: Outcome | None = None) -> Response:
+    headers, content = {"content-type": "application/json"}, encode(value)
     if status in (408, 409, 429) or status >= 500:
         headers["retry-after-ms"] = "1"
-    return Response(status, headers, [encode(value)])
+    outcome = outcome or Outcome()
+    return Response(status, headers, [content[: len(content) // 2] if outcome.cut else content], outcome)
 
 
 def _server_sent(event: Json) -> bytes:
@@ -62,19 +63,10 @@ def _aws_frame(event: Json) -> bytes:
 
 
 def response_for(outcome: Outcome, *, bedrock: bool = False) -> Response:
-    if outcome.error:
+    if error := outcome.error:
         # InvokeModel has an envelope of its own, with no type and no code.
-        response = json_response(
-            {"message": outcome.error.message} if bedrock else outcome.error.body(), outcome.error.status
-        )
-    elif outcome.events is None:
-        response = json_response(outcome.body)
-        if outcome.cut:
-            response.chunks = [response.chunks[0][: len(response.chunks[0]) // 2]]
-    elif bedrock:
-        headers = {"content-type": "application/vnd.amazon.eventstream"}
-        response = Response(200, headers, [_aws_frame(event) for event in outcome.events])
-    else:
-        response = Response(200, {"content-type": "text/event-stream"}, [_server_sent(e) for e in outcome.events])
-    response.outcome = outcome
-    return response
+        return json_response({"message": error.message} if bedrock else error.body(), error.status, outcome)
+    if outcome.events is None:
+        return json_response(outcome.body, 200, outcome)
+    kind, frame = ("application/vnd.amazon.eventstream", _aws_frame) if bedrock else ("text/event-stream", _server_sent)
+    return Response(200, {"content-type": kind}, list(map(frame, outcome.events)), outcome)

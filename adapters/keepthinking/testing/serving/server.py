@@ -3,14 +3,12 @@
 import selectors
 import socket
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import h11
 import httpx2
 
-from .encodings import Response
 from .routes import Router
 
 _READ_BYTES = 1 << 16
@@ -23,26 +21,20 @@ class Server:
         self._listener.setblocking(False)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self._stop_signal, self._stop_trigger = socket.socketpair()  # closing one end wakes `_accept`
-        self._lock = threading.Lock()
-        self._connections: set[socket.socket] = set()
-        self._threads: WeakSet[threading.Thread] = WeakSet()  # a thread drops out once it has ended
+        self._lock = threading.Lock()  # so that no socket is shut down while it is being closed
+        self._connections: WeakKeyDictionary[threading.Thread, socket.socket] = WeakKeyDictionary()
         self._acceptor = threading.Thread(target=self._accept, name="FakeClaude", daemon=True)
         self._acceptor.start()
-
-    @property
-    def open_connections(self) -> int:
-        return len(self._connections)
 
     def stop(self) -> None:
         self._stop_trigger.close()
         self._acceptor.join()
         self._listener.close()
         self._stop_signal.close()
-        with self._lock:
-            for connection in self._connections:
-                with suppress(OSError):
-                    connection.shutdown(socket.SHUT_RDWR)
-        for thread in list(self._threads):
+        for connection in list(self._connections.values()):
+            with self._lock, suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        for thread in list(self._connections):
             thread.join()
 
     def _accept(self) -> None:
@@ -50,56 +42,42 @@ class Server:
             selector.register(self._listener, selectors.EVENT_READ)
             selector.register(self._stop_signal, selectors.EVENT_READ)
             while all(key.fileobj is self._listener for key, _ in selector.select()):
-                try:
+                with suppress(OSError):
                     connection, _ = self._listener.accept()
-                except OSError:
-                    continue
-                with self._lock:
-                    self._connections.add(connection)
-                thread = threading.Thread(target=self._serve, args=(connection,), name="FakeClaude", daemon=True)
-                self._threads.add(thread)
-                thread.start()
+                    thread = threading.Thread(target=self._serve, args=(connection,), name="FakeClaude", daemon=True)
+                    self._connections[thread] = connection
+                    thread.start()
 
     def _serve(self, connection: socket.socket) -> None:
+        http = h11.Connection(h11.SERVER)
         try:
             # A client may hang up at any point, or not speak HTTP.
-            with suppress(OSError, ValueError, h11.RemoteProtocolError):
+            with suppress(OSError, ValueError, h11.ProtocolError):
                 connection.setblocking(True)
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                for request, body in _read_requests(connection):
-                    if not self._respond(connection, request, body):
-                        break
+                while not isinstance(event := http.next_event(), h11.ConnectionClosed):
+                    if event is h11.NEED_DATA:
+                        http.receive_data(connection.recv(_READ_BYTES))
+                    elif isinstance(event, h11.Request):
+                        request, body = event, bytearray()
+                    elif isinstance(event, h11.Data):
+                        body += event.data
+                    else:
+                        self._respond(connection, http, request, bytes(body))
+                        http.start_next_cycle()  # raises unless a whole response was sent and more may follow
         finally:
             with self._lock:
-                self._connections.discard(connection)
                 connection.close()
 
-    def _respond(self, connection: socket.socket, request: h11.Request, body: bytes) -> bool:
-        """True if the connection stays open."""
+    def _respond(self, connection: socket.socket, http: h11.Connection, request: h11.Request, body: bytes) -> None:
         headers = dict(httpx2.Headers(request.headers, encoding="latin-1"))
         response = self._router.handle(request.method.decode(), self.url + request.target.decode(), headers, body)
         if response.outcome.delay and _hangs_up_within(connection, response.outcome.delay):
-            return False
+            return
         response.outcome.on_delivery()
-        connection.sendall(_serialise(response))
-        return not response.outcome.cut and headers.get("connection", "").lower() != "close"
-
-
-def _read_requests(connection: socket.socket) -> Iterator[tuple[h11.Request, bytes]]:
-    """Each request and its body. h11 doesn't see the responses, so each request gets a new parser."""
-    parser, body = h11.Connection(h11.SERVER), bytearray()
-    while not isinstance(event := parser.next_event(), h11.ConnectionClosed):
-        if event is h11.NEED_DATA:
-            parser.receive_data(connection.recv(_READ_BYTES))
-        elif isinstance(event, h11.Request):
-            request = event
-        elif isinstance(event, h11.Data):
-            body += event.data
-        else:
-            yield request, bytes(body)
-            unread, _ = parser.trailing_data
-            parser, body = h11.Connection(h11.SERVER), bytearray()
-            parser.receive_data(unread or connection.recv(_READ_BYTES))
+        parts = [http.send(h11.Response(status_code=response.status, headers=list(response.headers.items())))]
+        parts += [http.send(h11.Data(chunk)) for chunk in response.chunks if request.method != b"HEAD"]
+        connection.sendall(b"".join(parts if response.outcome.cut else [*parts, http.send(h11.EndOfMessage())]))
 
 
 def _hangs_up_within(connection: socket.socket, seconds: float) -> bool:
@@ -110,10 +88,3 @@ def _hangs_up_within(connection: socket.socket, seconds: float) -> bool:
         return False
     finally:
         connection.settimeout(None)
-
-
-def _serialise(response: Response) -> bytes:
-    headers = "".join(f"{name}: {value}\r\n" for name, value in response.headers.items())
-    head = f"HTTP/1.1 {response.status} \r\n{headers}transfer-encoding: chunked\r\n\r\n".encode()
-    chunks = [b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in response.chunks]
-    return b"".join([head, *chunks, b"" if response.outcome.cut else b"0\r\n\r\n"])
