@@ -70,30 +70,27 @@ class Timeline:
             f"Input tokens: {tokens:,}, {cached / max(tokens, 1):.0%} cached."
         )
 
+    def _table(self) -> Iterator[tuple[str, tuple[str, ...]]]:
+        """The cells of each line under the headings, with the kind of event that it shows, if any."""
+        for index, row in enumerate(self.rows):
+            yield from ((kind, ("", kind, inert(words), "", "", "", "")) for kind, words in row.events())
+            yield "", row.cells(index)
+
     def __str__(self) -> str:
-        table = [_HEADINGS, *(row.cells(index) for index, row in enumerate(self.rows))]
-        widths = [max(len(cells[column]) for cells in table) for column in range(len(_HEADINGS))]
+        table = [_HEADINGS, *((c[0], f"* {kind}", *c[2:]) if kind else c for kind, c in self._table())]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         widths[1] = max(widths[1], *(len(kind) + 2 for kind in _COLOURS))
         order = (0, 3, 4, 5, 6, 1, 2)  # the text goes last, where wide characters can't shift a column
-
-        def line(cells: tuple[str, ...]) -> str:
-            return "  ".join(f"{cells[c]:{'<' if c in (1, 2) else '>'}{widths[c]}}" for c in order).rstrip()
-
-        lines = [line(_HEADINGS)]
-        for row, cells in zip(self.rows, table[1:], strict=True):
-            lines += [line(("", f"* {kind}", inert(words), "", "", "", "")) for kind, words in row.events()]
-            lines.append(line(cells))
-        return "\n".join([*lines, self.summary])
+        lines = ("  ".join(f"{cells[c]:{'<' if c in (1, 2) else '>'}{widths[c]}}" for c in order) for cells in table)
+        return "\n".join([*map(str.rstrip, lines), self.summary])
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
         lines = [_html_row(_HEADINGS, "th", "border-bottom:1px solid rgba(128,128,128,.5)")]
-        for index, row in enumerate(self.rows):
-            for kind, words in row.events():
-                cells = ("", kind, inert(words), "", "", "", "")
-                lines.append(_html_row(cells, "td", f"background:rgba({_COLOURS[kind]},.18);font-style:italic"))
-            lines.append(_html_row(row.cells(index), "td", "background:none"))
+        for kind, cells in self._table():
+            style = f"background:rgba({_COLOURS[kind]},.18);font-style:italic" if kind else "background:none"
+            lines.append(_html_row(cells, "td", style))
         caption = f'<caption style="caption-side:bottom;text-align:left;{_CELL}">{escape(self.summary)}</caption>'
         # The classes stop a notebook from typesetting users' text between dollar signs as mathematics.
         opening = f'<table class="tex2jax_ignore mathjax_ignore" style="{_TABLE}">'
