@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from keepthinking import ThinkingLostWarning
 from keepthinking.llama_index import CompactingMemory, report
-from keepthinking.llama_index.memory.stores.serial import Serial
+from keepthinking.llama_index.memory.stores.locked import LockedSession
 from tests.deployments.conftest import postgres  # noqa: F401
 from tests.llama_index.kit import Notes, compactions, user
 
@@ -95,7 +95,7 @@ class Place:
 @pytest.fixture(params=[*_SAFE_PLACES, "custom, two workers"])
 async def place(request, tmp_path, monkeypatch):
     if request.param == "custom, two workers":
-        monkeypatch.setattr(Serial, "_shared", lambda _: asyncio.sleep(0, object()))  # they share no lock
+        monkeypatch.setattr(LockedSession, "_shared", lambda _: asyncio.sleep(0, object()))  # they share no lock
     urls = {"sqlite": f"sqlite+aiosqlite:///{tmp_path}/chat.db", "in memory": "sqlite+aiosqlite:///:memory:"}
     if request.param == "postgres":
         urls["postgres"] = request.getfixturevalue("postgres").replace("postgresql:", "postgresql+asyncpg:")

@@ -1,4 +1,4 @@
-"""What the model and the memory tell each other. It rides on a message object, and is never serialised or sent."""
+"""Notes between the model and the memory. A note is attached to a message object, and is never serialised or sent."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,14 +12,14 @@ T = TypeVar("T")
 _NAME = "_keepthinking"
 
 
-class Wish(NamedTuple):
-    """From the memory, on the last message that it gives. `urgent`: the history is already over the limit."""
+class CompactionOrder(NamedTuple):
+    """From the memory, on the last message that it returns: when to compact, and whether that is overdue."""
 
     policy: MemoryPolicy
-    urgent: bool
+    over_limit: bool
 
 
-class Receipt(NamedTuple):
+class ReplyDetails(NamedTuple):
     """From the model, on its reply: the blocks if they were streamed, and any summary with the turns it covers."""
 
     streamed: list[Any]
@@ -31,7 +31,7 @@ class Passages(NamedTuple):
     """On the first message of a prompt whose system text holds retrieved passages."""
 
 
-def attach(message: ChatMessage, note: Wish | Receipt | Passages) -> None:
+def attach(message: ChatMessage, note: CompactionOrder | ReplyDetails | Passages) -> None:
     # Pydantic copies an entry of `__dict__` that isn't a field, and neither dumps nor compares it.
     vars(message)[_NAME] = note
 
@@ -49,14 +49,14 @@ def detach(message: ChatMessage, kind: type[T]) -> T | None:
 
 def wished_policy(messages: Sequence[ChatMessage], turns: list[Turn]) -> MemoryPolicy | None:
     notes = (message.__dict__[_NAME] for message in reversed(messages) if _NAME in message.__dict__)
-    wish = next((note for note in notes if type(note) is Wish), None)
-    if wish is None:
+    order = next((note for note in notes if type(note) is CompactionOrder), None)
+    if order is None:
         return None
     # Where only a reply's text is stored, as by ReAct, a summary would be paid for on every call and never kept.
-    # The last but one counts too, because `return_direct` adds a reply of its own.
+    # The last two replies are looked at, because a `return_direct` tool adds a reply that has no record.
     replies = (turn.stored is not None for turn in reversed(turns) if turn.role == "assistant")
     kept = next(replies, True) or next(replies, False)
-    return wish.policy if kept or wish.urgent else replace(wish.policy, trigger=NEARLY_FULL)
+    return order.policy if kept or order.over_limit else replace(order.policy, trigger=NEARLY_FULL)
 
 
 def identities(turns: Sequence[Turn]) -> list[tuple[bytes, str | None]]:
@@ -65,11 +65,11 @@ def identities(turns: Sequence[Turn]) -> list[tuple[bytes, str | None]]:
 
 def give_receipt(reply: ChatMessage, result: Result, turns: list[Turn], *, streamed: bool) -> None:
     covered = identities(turns[: result.pruning.cut]) if result.pruning else []
-    attach(reply, Receipt(list(reply.blocks) if streamed else [], result.pruning, covered))
+    attach(reply, ReplyDetails(list(reply.blocks) if streamed else [], result.pruning, covered))
 
 
-def restore_streamed(reply: ChatMessage, receipt: Receipt) -> None:
+def restore_streamed(reply: ChatMessage, details: ReplyDetails) -> None:
     """A streaming chat engine replaces a reply's blocks with its stripped text just before storing it."""
-    text = "".join(block.text for block in receipt.streamed if isinstance(block, TextBlock)).strip()
-    if receipt.streamed and reply.blocks == [TextBlock(text=text)]:
-        reply.blocks = receipt.streamed
+    text = "".join(block.text for block in details.streamed if isinstance(block, TextBlock)).strip()
+    if details.streamed and reply.blocks == [TextBlock(text=text)]:
+        reply.blocks = details.streamed

@@ -1,6 +1,5 @@
 """The SDK's clients for one model object. Credentials live here, where nothing serialises or prints them."""
 
-from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
@@ -12,41 +11,38 @@ _USER_AGENT = {"User-Agent": f"llama-index/{version('llama-index-core')}"}
 
 
 class Clients:
-    """Each is made when first used. If the application gives one, we make none: ours would go somewhere else."""
+    """Holds `client` and `async_client`, and builds each when it is first used.
 
-    def __init__(self, settings: Json, sync: Any, asynchronous: Any, *, given: bool) -> None:
-        for name, client, wanted in (("client", sync, False), ("async_client", asynchronous, True)):
-            if client is not None and not hasattr(client, "__aenter__" if wanted else "__enter__"):
-                kind = "an async" if wanted else "a sync"
+    If the application gave either one, neither is built, because it might call a different endpoint.
+    """
+
+    def __init__(self, settings: Json, *, given: bool, **clients: Any) -> None:
+        self._settings, self._given = settings, given
+        self._clients = {name: client for name, client in clients.items() if client is not None}
+        for name, client in self._clients.items():
+            kind, method = ("a sync", "__enter__") if name == "client" else ("an async", "__aenter__")
+            if not hasattr(client, method):
                 raise TypeError(f"{name} must be {kind} client of the anthropic SDK, not {type(client).__name__}.")
-        self._settings, self._sync, self._async, self._given = settings, sync, asynchronous, given
 
     def __deepcopy__(self, memo: Any) -> "Clients":
         return self
 
-    def replacing(self, sync: Any = None, asynchronous: Any = None) -> "Clients":
+    def replacing(self, **clients: Any) -> "Clients":
         """A new object, because copies of a model share this one. The other client stays as it is."""
-        made = vars(self).get
-        sync, asynchronous = sync or made("sync", self._sync), asynchronous or made("asynchronous", self._async)
-        return Clients(self._settings, sync, asynchronous, given=self._given)
+        return Clients(self._settings, given=self._given, **self._clients | {n: c for n, c in clients.items() if c})
 
-    @cached_property
-    def sync(self) -> Any:
-        return self._sync or self._build("", "client")
-
-    @cached_property
-    def asynchronous(self) -> Any:
-        return self._async or self._build("Async", "async_client")
+    def get(self, name: str) -> Any:
+        return self._clients.get(name) or self._clients.setdefault(name, self._build(name))
 
     @property
     def either(self) -> Any:
         """For work that needs the endpoint but sends nothing."""
-        return self._async or self.sync
+        return self._clients.get("async_client") or self.get("client")
 
-    def _build(self, prefix: str, argument: str) -> Any:
+    def _build(self, argument: str) -> Any:
         if self._given:
             raise ValueError(f"This model was made with the application's own client, and this call needs {argument}=.")
-        get = self._settings.get
+        get, prefix = self._settings.get, "" if argument == "client" else "Async"
         if get("aws_region"):
             name, options = "AnthropicBedrock", {"aws_region": get("aws_region")}
             options |= {"aws_access_key": get("aws_access_key_id"), "aws_secret_key": get("aws_secret_access_key")}

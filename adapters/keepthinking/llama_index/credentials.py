@@ -11,11 +11,11 @@ from ..adapter import Json
 C = TypeVar("C", bound=type)
 
 _CREDENTIALS = ("mcp_servers", "extra_headers", "extra_query", "fallback_credit_token")
-_WAYS = ("", "a", "stream_", "astream_")
+_PREFIXES = ("", "a", "stream_", "astream_")
 
 
 class _Masked(str):
-    """Prints and serialises as asterisks."""
+    """Stands in for a credential: it prints and serialises as asterisks, and `reveal` gives the real value."""
 
     __slots__ = ("reveal",)
     reveal: Callable[[], Any]
@@ -37,43 +37,44 @@ def _unmask(value: Any) -> Any:
     return value.reveal() if isinstance(value, _Masked) else value
 
 
-def _changed(arguments: Mapping[str, Any], change: Callable[[Any], Any] | None) -> Json:
+def _map_credentials(arguments: Mapping[str, Any], change: Callable[[Any], Any] | None) -> Json:
+    """Apply `change` to each credential among the arguments, or with None leave it out."""
     result = {}
     for key, value in arguments.items():
         if key not in _CREDENTIALS:
-            result[key] = _changed(value, change) if key == "extra_body" and value else value
+            result[key] = _map_credentials(value, change) if key == "extra_body" and value else value
         elif change:
             result[key] = change(value)
     return result
 
 
 def without_credentials(arguments: Mapping[str, Any]) -> Json:
-    return _changed(arguments, None)
+    return _map_credentials(arguments, None)
 
 
 def unmasked(arguments: Mapping[str, Any]) -> Json:
-    return _changed(arguments, _unmask)
+    return _map_credentials(arguments, _unmask)
 
 
 def _masking(method: Any, instance: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
-    return method(*args, **_changed(kwargs, _mask))
+    return method(*args, **_map_credentials(kwargs, _mask))
 
 
 def _masking_llm_kwargs(method: Any, instance: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
     """The other keywords of the structured methods are the prompt's variables."""
     if given := kwargs.get("llm_kwargs"):
-        kwargs = kwargs | {"llm_kwargs": _changed(given, _mask)}
+        kwargs = kwargs | {"llm_kwargs": _map_credentials(given, _mask)}
     elif len(args) == 3 and args[2]:
-        args = (*args[:2], _changed(args[2], _mask))
+        args = (*args[:2], _map_credentials(args[2], _mask))
     return method(*args, **kwargs)
 
 
 def masked_in_spans(cls: C) -> C:
     """LlamaIndex puts a span round each of these methods and hands it the arguments, so we mask them outside it."""
-    wrappers = {way + kind: _masking for way in _WAYS for kind in ("chat", "complete")}
-    wrappers |= {way + "predict_and_call": _masking for way in _WAYS[:2]}
+    wrappers = {prefix + kind: _masking for prefix in _PREFIXES for kind in ("chat", "complete")}
+    wrappers |= {prefix + "predict_and_call": _masking for prefix in _PREFIXES[:2]}
     wrappers["_prepare_chat_with_tools"] = _masking
-    wrappers |= {way + "structured_predict": _masking_llm_kwargs for way in _WAYS}
+    wrappers |= {prefix + "structured_predict": _masking_llm_kwargs for prefix in _PREFIXES}
     for name, wrapper in wrappers.items():
         setattr(cls, name, FunctionWrapper(getattr_static(cls, name), wrapper))
     return cls

@@ -23,13 +23,6 @@ from .credentials import without_credentials
 R = TypeVar("R")
 dispatcher = get_dispatcher("llama_index.core.llms.callbacks")
 
-_CHAT: tuple[Any, ...] = (events.LLMChatStartEvent, events.LLMChatInProgressEvent, events.LLMChatEndEvent)
-_COMPLETION: tuple[Any, ...] = (
-    events.LLMCompletionStartEvent,
-    events.LLMCompletionInProgressEvent,
-    events.LLMCompletionEndEvent,
-)
-
 
 def _anyone_listens() -> bool:
     current = dispatcher
@@ -41,29 +34,29 @@ def _anyone_listens() -> bool:
 
 
 class Observed:
-    """A chat if `asked` is messages, and a completion if it is a prompt."""
+    """Reports one call: as a chat if `asked` is messages, and as a completion if it is a prompt."""
 
     def __init__(self, llm: LLM, asked: Sequence[ChatMessage] | str, arguments: Json) -> None:
         chat = not isinstance(asked, str)
         self._manager, self._span = llm.callback_manager, active_span_id.get()
-        self._start, self._progress, self._end = _CHAT if chat else _COMPLETION
+        self._kind, self._field, self._value = ("Chat", "messages", asked) if chat else ("Completion", "prompt", asked)
         self._asked: dict[Any, Any] = {EventPayload.MESSAGES if chat else EventPayload.PROMPT: asked}
         self._answer = EventPayload.RESPONSE if chat else EventPayload.COMPLETION
-        self._field, self._value = "messages" if chat else "prompt", asked
         self._model, self._arguments = llm.to_payload(), without_credentials(arguments)
         self._listened = _anyone_listens()
-        self._id = ""
 
-    def _dispatch(self, kind: Any, **fields: Any) -> None:
+    def _dispatch(self, stage: str, **fields: Any) -> None:
+        """Send an event such as `LLMChatStartEvent`. The history is set afterwards, so that pydantic skips it."""
         if self._listened:
+            kind = getattr(events, f"LLM{self._kind}{stage}Event")
             event = kind(**{self._field: self._value[:0]}, span_id=self._span, **fields)
             setattr(event, self._field, self._value)
             dispatcher.event(event)
 
     @contextmanager
     def started(self) -> Iterator["Observed"]:
-        with self._manager.as_trace("chat" if self._field == "messages" else "completion"):
-            self._dispatch(self._start, model_dict=self._model, additional_kwargs=self._arguments)
+        with self._manager.as_trace(self._kind.lower()):
+            self._dispatch("Start", model_dict=self._model, additional_kwargs=self._arguments)
             payload = {EventPayload.ADDITIONAL_KWARGS: self._arguments, EventPayload.SERIALIZED: self._model}
             self._id = self._manager.on_event_start(CBEventType.LLM, payload=self._asked | payload)
             with self._failing():
@@ -80,13 +73,13 @@ class Observed:
 
     def ended(self, response: R) -> R:
         self._manager.on_event_end(CBEventType.LLM, payload=self._asked | {self._answer: response}, event_id=self._id)
-        self._dispatch(self._end, response=response)
+        self._dispatch("End", response=response)
         return response
 
     def stream(self, responses: Generator[R, None, None]) -> Generator[R, None, None]:
         with self._failing(), closing(responses):
             for response in responses:
-                self._dispatch(self._progress, response=response)
+                self._dispatch("InProgress", response=response)
                 yield response
         self.ended(response)
 
@@ -94,6 +87,6 @@ class Observed:
         with self._failing():
             async with aclosing(responses):
                 async for response in responses:
-                    self._dispatch(self._progress, response=response)
+                    self._dispatch("InProgress", response=response)
                     yield response
         self.ended(response)

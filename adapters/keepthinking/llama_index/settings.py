@@ -1,4 +1,4 @@
-"""The model class's arguments: the stock class's, in its order, then ours."""
+"""The model class's arguments: those of LlamaIndex's own `Anthropic` (the stock class) in its order, then ours."""
 
 import re
 import warnings
@@ -45,7 +45,7 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
     max_continuations: int = Field(default=5, ge=0)
     """How often one call resumes a turn that the API has paused. LlamaIndex would take the pause for an answer."""
     own_client: bool = False
-    """Set when a client is given. A copy loaded without one then fails, rather than call another endpoint."""
+    """Set when a client is given. A saved model that is loaded without one then fails, and calls no other endpoint."""
 
     _clients: Clients = PrivateAttr()
 
@@ -90,7 +90,7 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
         if temperature is not None:
             _warn_not_sent("temperature")
         connection = given | {name: getattr(self, name) for name in ("timeout", "max_retries")}
-        self._clients = Clients(connection, client, async_client, given=self.own_client)
+        self._clients = Clients(connection, given=self.own_client, client=client, async_client=async_client)
 
     @field_serializer("additional_kwargs")
     def _dump_arguments(self, arguments: Json) -> Json:
@@ -106,11 +106,11 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
 
     @property
     def client(self) -> Any:
-        return self._clients.sync
+        return self._clients.get("client")
 
     @property
     def async_client(self) -> Any:
-        return self._clients.asynchronous
+        return self._clients.get("async_client")
 
     # Assigning these two is the stock class's only way to use another client.
     @property
@@ -119,7 +119,7 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
 
     @_client.setter
     def _client(self, client: Any) -> None:
-        self._clients, self.own_client = self._clients.replacing(sync=client), True
+        self._clients, self.own_client = self._clients.replacing(client=client), True
 
     @property
     def _aclient(self) -> Any:
@@ -127,7 +127,7 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
 
     @_aclient.setter
     def _aclient(self, client: Any) -> None:
-        self._clients, self.own_client = self._clients.replacing(asynchronous=client), True
+        self._clients, self.own_client = self._clients.replacing(async_client=client), True
 
     @property
     def _capabilities(self) -> table.Capabilities:
@@ -148,8 +148,8 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
         params: Json = {"model": self.model, "max_tokens": self.max_tokens, "thinking": self.thinking_dict}
         params |= self.additional_kwargs | unmasked(arguments)
         for name in ("tools", "mcp_servers", "betas"):
-            if (standing := getattr(self, name)) and not isinstance(params.get(name), str):
-                params[name] = [*standing, *(params.get(name) or ())]
+            if (on_model := getattr(self, name)) and not isinstance(params.get(name), str):
+                params[name] = [*on_model, *(params.get(name) or ())]
         for name in _SAMPLING:
             if params.pop(name, None) is not None:
                 _warn_not_sent(name)

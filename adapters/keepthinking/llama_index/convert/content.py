@@ -1,4 +1,4 @@
-"""LlamaIndex's blocks to the API's, in two steps: to plain data on every call, and from there only once."""
+"""LlamaIndex's blocks to the API's, in two steps: `plain` runs on every call, and the result of `to_api` is cached."""
 
 import re
 from base64 import b64encode
@@ -32,7 +32,7 @@ def plain(block: Any) -> Json:
 
 
 def to_api(blocks: list[Json], *, assistant: bool) -> list[Json]:
-    """Only an assistant's turn has thinking, calls and citations. Those are as `hidden.join` takes them."""
+    """Only an assistant's turn keeps thinking, calls and citations, which `hidden.join` then completes."""
     content: list[Json] = []
     for block in blocks:
         kind = block["block_type"]
@@ -49,7 +49,7 @@ def to_api(blocks: list[Json], *, assistant: bool) -> list[Json]:
         elif kind not in ("thinking", "tool_call", "citation"):
             raise ValueError(f"Claude takes no {kind} blocks")
         elif assistant:
-            content += _claudes_own(block)
+            content += _assistant_block(block)
     return content
 
 
@@ -61,7 +61,7 @@ def mark(content: list[Json], marker: Json) -> None:
             return
 
 
-def _claudes_own(block: Json) -> list[Json]:
+def _assistant_block(block: Json) -> list[Json]:
     if block["block_type"] == "tool_call":
         return [tool_use(block["tool_call_id"] or block["tool_name"], block["tool_name"], block["tool_kwargs"])]
     if block["block_type"] == "citation":

@@ -1,8 +1,8 @@
-"""Parts a reply into what LlamaIndex can show and the rest, and joins the two again.
+"""Splits a reply into what LlamaIndex can show and the rest, and joins the two again.
 
-The rest is plain JSON, so a lost key loses no content. `blocks` lists the blocks that LlamaIndex has no type for, each
-with the number of shown blocks before it. `fields` has the other fields of shown blocks and citations, under a name
-that follows from what is shown. Nothing is held twice, so what the application edits or removes can't come back.
+The rest is plain JSON, so it outlives a lost secret. `blocks` lists the blocks that LlamaIndex has no type for, each
+with the number of shown blocks before it. `fields` has the other fields of shown blocks and citations, under a digest
+of the shown part. Nothing is held twice, so what the application edits or removes can't come back.
 """
 
 from collections import Counter
@@ -15,6 +15,8 @@ _CITED = {"text": ("cited_text",), "source": ("source", "url"), "title": ("title
 
 
 class _Names:
+    """Names each shown block by its digest and, to tell equal blocks apart, a count."""
+
     def __init__(self) -> None:
         self._seen: Counter[str] = Counter()
 

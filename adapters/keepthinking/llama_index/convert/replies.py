@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from anthropic import types
 from llama_index.core.base.llms.types import (
     ChatMessage,
     ChatResponse,
@@ -20,9 +21,10 @@ from ...adapter import Json, Progress, Result, usage
 from ...adapter import blocks as rules
 from ..stored import HIDDEN, KEY, carrier, information
 from . import hidden
-from .raw import raw
 
 _GROWTH = 1.1
+_OPTIONAL = {*types.Usage.model_fields, *types.TextBlock.model_fields, *types.ToolUseBlock.model_fields}
+_OPTIONAL -= {"text", "id", "name", "input", "type"}
 
 
 class AnthropicChatResponse(ChatResponse):
@@ -31,6 +33,28 @@ class AnthropicChatResponse(ChatResponse):
 
 class AnthropicCompletionResponse(CompletionResponse):
     citations: list[dict[str, Any]] = Field(default_factory=list)
+
+
+class Fields(dict[str, Any]):
+    """JSON in `response.raw` that reads like the SDK's objects: by attribute, with None for an absent field."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self or name in _OPTIONAL:
+            return _readable(self.get(name))
+        raise AttributeError(name)
+
+    def model_dump(self, **options: Any) -> Json:
+        return dict(self)
+
+
+def raw(data: Json) -> Json:
+    return {key: _readable(value) for key, value in data.items()}
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_readable(item) for item in value]
+    return Fields(value) if isinstance(value, dict) else value
 
 
 def to_response(result: Result, delta: str | None = None) -> AnthropicChatResponse:
@@ -135,7 +159,7 @@ class Responses:
             yield self._response(text, thought, event)
 
     def _response(self, text: str, thought: str, event: Json) -> AnthropicChatResponse:
-        # Lists are set afterwards, or pydantic would check every earlier item again for each event.
+        # The lists are filled afterwards, or pydantic would check every earlier item again for each event.
         message = ChatMessage(role=MessageRole.ASSISTANT, blocks=[], additional_kwargs={"thinking_delta": thought})
         extra = {"thinking_delta": thought} if thought else {}
         response = AnthropicChatResponse(

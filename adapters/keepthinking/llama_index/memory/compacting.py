@@ -1,4 +1,4 @@
-"""`CompactingMemory`: chooses when to compact, and archives. The model compacts, because only it knows the wire."""
+"""`CompactingMemory`: chooses when to compact, and archives. The model compacts, since only it knows what was sent."""
 
 import asyncio
 from collections import deque
@@ -17,12 +17,12 @@ from ...adapter import FORGOTTEN, NEARLY_FULL, Json, MemoryPolicy, Size
 from .. import attached
 from ..convert.turns import MEMORY
 from ..stored import forget
-from . import rows, snapshot, wrappers
-from .stores.session import Choose, Session
+from . import rows, snapshot
+from .stores.session import ChooseCut, Session
 from .stores.sql import session_in
 
 _SHARE_OF_WINDOW = 0.75  # as `ChatMemoryBuffer`
-_LENT = 8
+_WATCHED = 8  # copies of the unanswered question, any of which an agent may wrap
 
 
 class CompactingMemory(Memory):
@@ -41,16 +41,16 @@ class CompactingMemory(Memory):
     """Write the summary while the conversation goes on."""
 
     _token: str = PrivateAttr()
-    _size: int | None = PrivateAttr(default=None)  # of the active rows, kept up only while we do the bounding
-    _lent: deque[tuple[TextBlock, str]] = PrivateAttr(default_factory=lambda: deque(maxlen=_LENT))
-    _wrapper: Json | None = PrivateAttr(default=None)  # of the open question, until a reply can carry it
+    _size: int | None = PrivateAttr(default=None)  # tokens in the active rows; counted only if replies lack records
+    _watched: deque[tuple[TextBlock, str]] = PrivateAttr(default_factory=lambda: deque(maxlen=_WATCHED))
+    _wrapper: Json | None = PrivateAttr(default=None)  # from a snapshot taken before the question was answered
 
     def model_post_init(self, context: Any, /) -> None:
         self._policy()
         self._token = snapshot.register(self)
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        """It is a handle on a store. `ctx.store.edit_state()` would otherwise swap it for a copy."""
+        """Never copied, or `ctx.store.edit_state()` would swap the application's memory for the copy."""
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -77,7 +77,7 @@ class CompactingMemory(Memory):
         count_initial_tokens: bool = True,
         **kwargs: Any,
     ) -> Self:
-        """Takes the arguments of `Memory.from_defaults`, and those of the two buffers.
+        """Takes the arguments of `Memory.from_defaults`, `ChatMemoryBuffer` and `ChatSummaryMemoryBuffer`.
 
         `llm` only sets the default `token_limit`, and the prompt is always counted.
         """
@@ -105,20 +105,17 @@ class CompactingMemory(Memory):
         return session_in(self.sql_store, self.session_id)
 
     async def _history(self) -> list[ChatMessage]:
-        return rows.view(await self._session.read()).messages
-
-    def _tokens(self, messages: list[ChatMessage]) -> int:
-        return sum(map(self._estimate_token_count, messages))
+        return rows.as_history(await self._session.read())[0]
 
     async def aget(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
         messages = await self._history()
-        urgent = self._is_over_limit(messages)
+        over_limit = self._is_over_limit(messages)
         if messages and messages[-1].role == "user":
-            self._lend(messages[-1])
+            self._watch_question(messages[-1])
         if self.memory_blocks:
             await self._add_blocks(messages, input, block_kwargs)
         if messages:
-            attached.attach(messages[-1], attached.Wish(self._policy(), urgent))
+            attached.attach(messages[-1], attached.CompactionOrder(self._policy(), over_limit))
         return messages
 
     def _is_over_limit(self, messages: list[ChatMessage]) -> bool:
@@ -126,24 +123,24 @@ class CompactingMemory(Memory):
         replies = [index for index, message in enumerate(messages) if message.role == "assistant"][-2:]
         if not replies or any(rows.has_record(messages[index]) for index in replies):
             return False
-        answered = self._tokens(messages[: replies[-1] + 1])
-        self._size = answered + self._tokens(messages[replies[-1] + 1 :])
+        answered = self._estimate_token_count(messages[: replies[-1] + 1])
+        self._size = answered + self._estimate_token_count(messages[replies[-1] + 1 :])
         return answered > self.token_limit
 
-    def _lend(self, question: ChatMessage) -> None:
-        """An agent formats the object that we give it with `state_prompt`, once, and expects that to last."""
-        if wrapper := self._open_wrapper():
-            wrappers.wrap(question, wrapper)
-        elif block := wrappers.last_text(question):
-            self._lent.append((block, block.text))
+    def _watch_question(self, question: ChatMessage) -> None:
+        """An agent wraps the returned question in its `state_prompt`, in place and only once. Later reads repeat it."""
+        if wrapper := self._question_wrapper():
+            rows.wrap(question, wrapper)
+        elif block := rows.last_text(question):
+            self._watched.append((block, block.text))
 
-    def _open_wrapper(self) -> Json | None:
-        found = (wrappers.wrapper_of(text, block.text) for block, text in list(self._lent))
+    def _question_wrapper(self) -> Json | None:
+        found = (rows.wrapper_of(text, block.text) for block, text in list(self._watched))
         return self._wrapper or next(filter(None, found), None)
 
     def _close_question(self) -> None:
         self._wrapper = None
-        self._lent.clear()
+        self._watched.clear()
 
     async def _add_blocks(self, messages: list[ChatMessage], input: Any, arguments: Json) -> None:
         """The blocks' text is a message of its own. Our model sends it in the user turn, and then only its changes."""
@@ -162,21 +159,21 @@ class CompactingMemory(Memory):
             question.blocks[:0] = [block for block in blocks if not isinstance(block, TextBlock)]
             blocks = [block for block in blocks if isinstance(block, TextBlock)]
         message = ChatMessage(role=self.insert_method.value, blocks=blocks, additional_kwargs={MEMORY: True})
-        messages.insert(rows.first_spoken(messages), message)
+        messages.insert(rows.prompt_end(messages), message)
 
     async def aput(self, message: ChatMessage) -> None:
         await self.aput_messages([message])
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
-        stored, handed = [], None
+        stored, with_summary = [], None
         for message in rows.storable(messages):
-            if receipt := attached.detach(message, attached.Receipt):
-                attached.restore_streamed(message, receipt)
-                handed = receipt if receipt.pruning else handed
+            if details := attached.detach(message, attached.ReplyDetails):
+                attached.restore_streamed(message, details)
+                with_summary = details if details.pruning else with_summary
             if message.role == "user":
                 self._close_question()
-            elif rows.has_record(message) and (wrapper := self._open_wrapper()):
-                message = wrappers.with_wrapper(message, wrapper)
+            elif rows.has_record(message) and (wrapper := self._question_wrapper()):
+                message = rows.with_wrapper(message, wrapper)
                 self._close_question()
             stored.append(message)
         if not stored:
@@ -185,27 +182,27 @@ class CompactingMemory(Memory):
         if any(map(rows.has_record, stored)):
             self._size = None
         else:
-            await self._bound(stored)
-        if handed:
-            await self._archive(partial(rows.summarising, receipt=handed))
+            await self._drop_if_over_limit(stored)
+        if with_summary:
+            await self._archive(partial(rows.summarising, details=with_summary))
 
-    async def _bound(self, added: list[ChatMessage]) -> None:
+    async def _drop_if_over_limit(self, added: list[ChatMessage]) -> None:
         """After a reply without a record nothing will be summarised, so old turns are dropped, as by `Memory`."""
         if self._size is not None:
-            self._size += self._tokens(added)
+            self._size += self._estimate_token_count(added)
         if any(message.role == "assistant" for message in added):
             if self._size is None:
-                self._size = self._tokens(await self._history())
+                self._size = self._estimate_token_count(await self._history())
             if self._size > self.token_limit:
                 self._size = None
                 limit = self.token_limit
                 target = min(limit * self.chat_history_token_ratio, limit - self.token_flush_size)
                 await self._archive(partial(rows.dropping, size=self._estimate_token_count, limit=limit, target=target))
 
-    async def _archive(self, choose: Choose) -> None:
+    async def _archive(self, choose: ChooseCut) -> None:
         if not (archived := rows.transcript(await self._session.archive(choose))):
             return
-        # A block may send them to a model, as a history of their own in which the thinking isn't valid.
+        # A memory block may send these to a model as a new history, where their thinking would be invalid.
         await asyncio.gather(
             *(
                 block.aput(forget(archived), from_short_term_memory=True, session_id=self.session_id)
@@ -218,8 +215,8 @@ class CompactingMemory(Memory):
         messages = rows.storable(messages)
         self._close_question()
         self._size = None
-        anchor = rows.anchor_of(messages)
-        same_start = anchor and anchor == rows.anchor_of(await self._history())
+        summary = rows.summary_record(messages)
+        same_start = summary and summary == rows.summary_record(await self._history())
         await self._session.rewrite(lambda _: messages, MessageStatus.ACTIVE if same_start else None)
 
     async def aget_all(self, status: MessageStatus | None = None) -> list[ChatMessage]:
@@ -245,7 +242,7 @@ class CompactingMemory(Memory):
         asyncio_run(self.aforget())
 
     def to_dict(self, **kwargs: Any) -> Json:
-        return snapshot.dump(self) | {"token": self._token, "wrapper": self._open_wrapper()}
+        return snapshot.dump(self) | {"token": self._token, "wrapper": self._question_wrapper()}
 
     @classmethod
     def from_dict(cls, data: Json, **kwargs: Any) -> Any:
@@ -256,7 +253,7 @@ class CompactingMemory(Memory):
 
 def _forgotten(stored: list[ChatMessage]) -> list[ChatMessage]:
     messages = forget(rows.transcript(stored))
-    first = rows.first_spoken(messages)
+    first = rows.prompt_end(messages)
     if first < len(messages) and messages[first].role != "user":  # the archive was deleted
         messages.insert(first, ChatMessage(FORGOTTEN))
     return messages

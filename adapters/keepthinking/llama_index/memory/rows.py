@@ -1,7 +1,10 @@
 """How `CompactingMemory` reads a session's rows as a history.
 
-A chat store can only append rows and archive the oldest. So each cut is appended as a row, whose summary is read
-as the first message, and what an agent wrapped round a question is kept on the reply to it.
+A chat store can only append rows and archive the oldest, so two things are stored after the place where they belong:
+
+- A *cut* replaces the oldest rows by a summary. It is appended as a row, and read as the history's first message.
+- A *wrapper* is the `state_prompt` text that an agent puts round the newest question. The agent stores the bare
+  question, but thinking is bound to the wrapped one. So the wrapper is kept on the reply, and put back on reading.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,22 +13,17 @@ from itertools import accumulate
 from typing import NamedTuple
 from uuid import uuid4
 
-from llama_index.core.base.llms.types import ChatMessage, TextBlock
+from llama_index.core.base.llms.types import ChatMessage, TextBlock, ThinkingBlock
 
 from ...adapter import Json, name_of
-from ..attached import Receipt, identities
+from ..attached import ReplyDetails, identities
 from ..convert.turns import MEMORY, to_turns
 from ..stored import KEY, carrier, information, is_summary_message
-from .wrappers import WRAPPER, wrap
 
 REWRITE = "keepthinking_rewrite"
+_WRAPPER = "keepthinking_wrapper"
 _SUMMARY = "keepthinking_summary"
-_INSTRUCTING = ("system", "developer")
-
-
-class View(NamedTuple):
-    messages: list[ChatMessage]
-    rows: list[int]  # the row of each message, or -1 for one that comes from the summary's row
+_SYSTEM_ROLES = ("system", "developer")
 
 
 class Cut(NamedTuple):
@@ -36,13 +34,13 @@ class Cut(NamedTuple):
 
 
 def storable(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
-    """Block text is never stored. Our own rows hide others and hold system messages, so none comes from outside."""
+    """Leaves out memory blocks' text, and cut or rewrite rows: a forged one could hide rows or add a prompt."""
     return [
         m for m in messages if MEMORY not in m.additional_kwargs and not information(m).keys() & {_SUMMARY, REWRITE}
     ]
 
 
-def name(*rows: ChatMessage) -> str:
+def digest(*rows: ChatMessage) -> str:
     return name_of([[row.role.value, row.content, information(row).get(KEY)] for row in rows], 12)
 
 
@@ -51,61 +49,61 @@ def latest_cut(rows: list[ChatMessage]) -> tuple[int | None, int]:
 
     Cuts are numbered. Two writers that read the same rows give theirs the same number, and the first one counts.
     """
-    cuts = {index: held for index, row in enumerate(rows) if (held := information(row).get(_SUMMARY))}
+    cuts = {index: entry for index, row in enumerate(rows) if (entry := information(row).get(_SUMMARY))}
     if not cuts:
         return None, 0
     index = max(cuts, key=lambda at: cuts[at]["number"])
-    held = cuts[index]
-    waiting = index >= held["row"] and name(*rows[: held["covers"]]) == held["name"]
-    return index, held["covers"] if waiting else 0
+    entry = cuts[index]
+    waiting = index >= entry["row"] and digest(*rows[: entry["covers"]]) == entry["name"]
+    return index, entry["covers"] if waiting else 0
 
 
-def view(rows: list[ChatMessage]) -> View:
-    """Takes over the row objects."""
+def as_history(rows: list[ChatMessage]) -> tuple[list[ChatMessage], list[int]]:
+    """The messages, and the row of each (-1 if it comes from the cut's row). This alters the row objects."""
     at, start = latest_cut(rows)
     kept = [index for index in range(start, len(rows)) if _SUMMARY not in information(rows[index])]
     question: ChatMessage | None = None
     for row in (rows[index] for index in kept):
         if row.role == "user":
             question = row
-        elif WRAPPER in (held := information(row)):
-            wrap(question, held.pop(WRAPPER))
+        elif _WRAPPER in (entry := information(row)):
+            wrap(question, entry.pop(_WRAPPER))
     front: list[ChatMessage] = []
     if at is not None:
-        held = information(rows[at]).pop(_SUMMARY)
-        front = [*map(ChatMessage.model_validate, held["before"]), *filter(is_summary_message, [rows[at]])]
-        front += map(ChatMessage.model_validate, held["after"])
-    return View([*front, *(rows[index] for index in kept)], [-1] * len(front) + kept)
+        entry = information(rows[at]).pop(_SUMMARY)
+        front = [*map(ChatMessage.model_validate, entry["before"]), *filter(is_summary_message, [rows[at]])]
+        front += map(ChatMessage.model_validate, entry["after"])
+    return [*front, *(rows[index] for index in kept)], [-1] * len(front) + kept
 
 
-def _cut(rows: list[ChatMessage], count: int, text: str, ours: Json, around: tuple[list[ChatMessage], ...]) -> Cut:
+def _cut(rows: list[ChatMessage], count: int, text: str, record: Json, around: tuple[list[ChatMessage], ...]) -> Cut:
     at, _ = latest_cut(rows)
-    before, after = ([m.model_dump(mode="json") for m in part if m.role in _INSTRUCTING] for part in around)
-    held: Json = {"id": uuid4().hex, "number": 1 if at is None else information(rows[at])[_SUMMARY]["number"] + 1}
-    held |= {"row": len(rows), "covers": count, "name": name(*rows[:count]), "before": before, "after": after}
-    return Cut(ChatMessage(role="user", blocks=[carrier(ours | {_SUMMARY: held}), TextBlock(text=text)]), count)
+    before, after = ([m.model_dump(mode="json") for m in part if m.role in _SYSTEM_ROLES] for part in around)
+    entry: Json = {"id": uuid4().hex, "number": 1 if at is None else information(rows[at])[_SUMMARY]["number"] + 1}
+    entry |= {"row": len(rows), "covers": count, "name": digest(*rows[:count]), "before": before, "after": after}
+    return Cut(ChatMessage(role="user", blocks=[carrier(record | {_SUMMARY: entry}), TextBlock(text=text)]), count)
 
 
-def summarising(rows: list[ChatMessage], receipt: Receipt) -> Cut | None:
-    """None if the rows are no longer those that were summarised."""
-    assert receipt.pruning is not None
-    messages, sources = view(deepcopy(rows))
+def summarising(rows: list[ChatMessage], details: ReplyDetails) -> Cut | None:
+    """The cut for a summary that the model made. None if the rows are no longer those that were summarised."""
+    assert details.pruning is not None
+    messages, sources = as_history(deepcopy(rows))
     turns = to_turns(messages)
-    spoken = [index for index, turn in enumerate(turns) if turn.role in ("user", "assistant")]
-    if len(spoken) <= len(receipt.covered):
+    conversation = [index for index, turn in enumerate(turns) if turn.role in ("user", "assistant")]
+    if len(conversation) <= len(details.covered):
         return None
-    end = spoken[len(receipt.covered)]
-    if identities(turns[:end]) != receipt.covered:
+    end = conversation[len(details.covered)]
+    if identities(turns[:end]) != details.covered:
         return None
-    around = messages[: spoken[0]], messages[spoken[0] : end]
-    return _cut(rows, sources[end], receipt.pruning.text, {KEY: receipt.pruning.stored}, around)
+    around = messages[: conversation[0]], messages[conversation[0] : end]
+    return _cut(rows, sources[end], details.pruning.text, {KEY: details.pruning.stored}, around)
 
 
 def dropping(rows: list[ChatMessage], size: Callable[[ChatMessage], int], limit: int, target: float) -> Cut | None:
     """If the history is over `limit`, drop whole turns until it is within `target` or only one is left."""
-    messages, sources = view(deepcopy(rows))
+    messages, sources = as_history(deepcopy(rows))
     sizes = [size(message) for message in messages]
-    first = first_spoken(messages)
+    first = prompt_end(messages)
     questions = [i for i in range(first + 1, len(messages)) if messages[i].role == "user"]
     if sum(sizes) <= limit or not questions:
         return None
@@ -115,8 +113,8 @@ def dropping(rows: list[ChatMessage], size: Callable[[ChatMessage], int], limit:
 
 
 def transcript(rows: Sequence[ChatMessage]) -> list[ChatMessage]:
-    """Without summaries, but for one that the session was given in place of its start."""
-    first = first_spoken(rows)
+    """The rows without cuts or summaries. A summary that the application stored as the first message stays."""
+    first = prompt_end(rows)
     return [
         row
         for index, row in enumerate(rows)
@@ -124,15 +122,39 @@ def transcript(rows: Sequence[ChatMessage]) -> list[ChatMessage]:
     ]
 
 
-def first_spoken(messages: Sequence[ChatMessage]) -> int:
-    return next((i for i, message in enumerate(messages) if message.role not in _INSTRUCTING), len(messages))
+def prompt_end(messages: Sequence[ChatMessage]) -> int:
+    return next((i for i, message in enumerate(messages) if message.role not in _SYSTEM_ROLES), len(messages))
 
 
-def anchor_of(messages: Sequence[ChatMessage]) -> str | None:
+def summary_record(messages: Sequence[ChatMessage]) -> str | None:
     """The record of the summary that the history opens with."""
-    opening = messages[(first := first_spoken(messages)) : first + 1]
+    opening = messages[(first := prompt_end(messages)) : first + 1]
     return next((information(message)[KEY] for message in opening if is_summary_message(message)), None)
 
 
 def has_record(message: ChatMessage) -> bool:
     return message.role == "assistant" and KEY in information(message)
+
+
+def last_text(message: ChatMessage | None) -> TextBlock | None:
+    """The block that an agent formats with its `state_prompt`."""
+    return next((b for b in reversed(message.blocks) if isinstance(b, TextBlock)), None) if message else None
+
+
+def wrapper_of(text: str, formatted: str) -> Json | None:
+    """The parts that were put round `text`. None for any other change: it may be a redaction, so it isn't kept."""
+    wrapped = text and text in formatted and text != formatted
+    return {"of": name_of(text), "parts": formatted.split(text)} if wrapped else None
+
+
+def wrap(question: ChatMessage | None, wrapper: Json) -> None:
+    block = last_text(question)
+    if block is not None and name_of(block.text) == wrapper["of"]:
+        block.text = block.text.join(wrapper["parts"])
+
+
+def with_wrapper(reply: ChatMessage, wrapper: Json) -> ChatMessage:
+    blocks = [block.model_copy(deep=True) if isinstance(block, ThinkingBlock) else block for block in reply.blocks]
+    copy = reply.model_copy(update={"blocks": blocks})
+    information(copy)[_WRAPPER] = wrapper
+    return copy

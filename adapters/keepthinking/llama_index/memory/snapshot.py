@@ -37,7 +37,7 @@ def _run_id() -> str | None:
     return run
 
 
-def _place(store: Any) -> tuple[str | None, Json | None]:
+def _location(store: Any) -> tuple[str | None, Json | None]:
     """A name for where the rows are, and the arguments that reopen it if they hold no credential."""
     if type(store) is not SQLAlchemyChatStore:
         return None, None
@@ -51,18 +51,18 @@ def _place(store: Any) -> tuple[str | None, Json | None]:
 
 
 def dump(memory: Memory) -> Json:
-    place, address = _place(memory.sql_store)
+    location, address = _location(memory.sql_store)
     data = {
         "class_name": memory.class_name(),
         "settings": without(memory.model_dump(mode="json", exclude=set(_OBJECTS)), "class_name"),
         "run": _run_id(),
-        "place": place,
+        "place": location,
         "address": address,
         "needs_objects": bool(memory.memory_blocks)
         or memory.memory_blocks_template != DEFAULT_MEMORY_BLOCKS_TEMPLATE
         or memory.tokenizer_fn is not get_tokenizer(),
     }
-    return data | {"rows": asyncio_run(_rows(memory))} if place == _IN_MEMORY else data
+    return data | {"rows": asyncio_run(_rows(memory))} if location == _IN_MEMORY else data
 
 
 async def _rows(memory: Memory) -> Json:
@@ -72,31 +72,31 @@ async def _rows(memory: Memory) -> Json:
 
 def load(cls: type[Memory], data: Json, given: Json) -> Any:
     """`given` are fields that replace the snapshot's."""
-    same = _alive.get(data["token"])
-    if same is not None and not given and data["run"] and data["run"] == _run_id():
-        return same  # the Context is only being reused; a copy would leave the application's own object behind
-    place, session = data["place"], data["settings"]["session_id"]
+    saved = _alive.get(data["token"])
+    if saved is not None and not given and data["run"] and data["run"] == _run_id():
+        return saved  # the Context is only being reused; a copy would leave the application's own object behind
+    location, session = data["place"], data["settings"]["session_id"]
     alive = (ref() for ref in _alive.valuerefs())
-    twins = [m for m in alive if m and m.session_id == session and _place(m.sql_store)[0] == place]
-    # Nothing tells one custom store from another, so only the very same object will do.
-    twin = same or (twins[-1] if twins and place else None)
-    if place != _IN_MEMORY and twin and not given:
-        return twin
+    matching = [m for m in alive if m and m.session_id == session and _location(m.sql_store)[0] == location]
+    # The application's memory for this session. Custom stores can't be told apart, so only the saved object counts.
+    original = saved or (matching[-1] if matching and location else None)
+    if location != _IN_MEMORY and original and not given:
+        return original
 
     fields = data["settings"]
-    if place is None and twin is None and "sql_store" not in given:
-        return cls(**{**fields, **given, "sql_store": _Absent()})
-    if data["needs_objects"] and twin is not None:
-        fields = fields | {name: getattr(twin, name) for name in _OBJECTS}
+    if location is None and original is None and "sql_store" not in given:
+        return cls(**{**fields, **given, "sql_store": _MissingStore()})
+    if data["needs_objects"] and original is not None:
+        fields = fields | {name: getattr(original, name) for name in _OBJECTS}
     elif data["needs_objects"] and not given.keys() & _OBJECTS:
         raise ValueError(_missing(session, "memory blocks, template or tokenizer"))
-    if place == _IN_MEMORY:
+    if location == _IN_MEMORY:
         memory = cls(**{**fields, "sql_store": get_default_chat_store(), **given})
         for status in _STATUSES:
             messages = list(map(ChatMessage.model_validate, data["rows"][status.value]))
             asyncio_run(session_in(memory.sql_store, memory.session_id).append(messages, status))
         return memory
-    store = given.get("sql_store") or (twin.sql_store if twin else None)
+    store = given.get("sql_store") or (original.sql_store if original else None)
     if store is None and not data["address"]:
         raise ValueError(_missing(session, "database connection"))
     return cls(**{**fields, **given, "sql_store": store or SQLAlchemyChatStore(**data["address"])})
@@ -109,7 +109,7 @@ def _missing(session: str, what: str) -> str:
     )
 
 
-class _Absent(AsyncDBChatStore):
+class _MissingStore(AsyncDBChatStore):
     """Fails when used, not when loaded: a Context that can't be loaded can't be given another memory either."""
 
     async def _refuse(self, key: str = "", *args: Any, **kwargs: Any) -> Any:

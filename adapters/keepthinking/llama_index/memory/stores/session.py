@@ -1,7 +1,8 @@
 """One session's rows in any `AsyncDBChatStore`, changed so that an interruption or a second writer loses none.
 
 Such a store has no transactions, and can only append rows and archive or delete the oldest. So each change starts by
-appending a row that announces it. From then on readers see the change, whether or not the rest of it happens.
+appending a row that announces it: a cut, or a rewrite's *heading*, which lists the new rows that follow it.
+From then on readers see the change, whether or not the rest of it happens.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from llama_index.core.storage.chat_store.base_db import AsyncDBChatStore, Messag
 from ...stored import carrier, information
 from .. import rows
 
-Choose = Callable[[list[ChatMessage]], rows.Cut | None]
+ChooseCut = Callable[[list[ChatMessage]], rows.Cut | None]
 Change = Callable[[list[ChatMessage]], list[ChatMessage]]
 
 ACTIVE, ARCHIVED = MessageStatus.ACTIVE, MessageStatus.ARCHIVED
@@ -29,7 +30,7 @@ class Session:
         return await self.store.get_messages(self.key, status=status)
 
     async def read(self, status: MessageStatus | None = ACTIVE) -> list[ChatMessage]:
-        active, archive_replaced = _settled(await self._stored(ACTIVE))
+        active, archive_replaced = _apply_rewrites(await self._stored(ACTIVE))
         archived = [] if status == ACTIVE or archive_replaced else await self._stored(ARCHIVED)
         return archived if status == ARCHIVED else archived + active
 
@@ -40,7 +41,7 @@ class Session:
     async def clear(self, status: MessageStatus | None) -> None:
         await self.store.delete_messages(self.key, status=status)
 
-    async def archive(self, choose: Choose) -> list[ChatMessage]:
+    async def archive(self, choose: ChooseCut) -> list[ChatMessage]:
         """Make the cut that `choose` finds in the active rows. Of writers that do so at once, one gets the rows."""
         active = await self._stored(ACTIVE)
         if _being_rewritten(active):  # finish what was interrupted
@@ -57,10 +58,10 @@ class Session:
             await self.rewrite(lambda found: [row for row in found if information(row) != mine], ACTIVE)
             return []
         archived = await self.store.archive_oldest_messages(self.key, n=cut.covers)
-        if rows.name(*archived) == rows.name(*active[: cut.covers]):
+        if rows.digest(*archived) == rows.digest(*active[: cut.covers]):
             return archived
-        # Another writer moved the rows under us. None can be brought back alone, so all are, to be summarised afresh.
-        await self._replace(rows.transcript(_settled(await self._stored(None))[0]), None)
+        # Another writer made us archive the wrong rows. A store can't restore just those, so restore them all.
+        await self._replace(rows.transcript(_apply_rewrites(await self._stored(None))[0]), None)
         return []
 
     async def rewrite(self, change: Change, status: MessageStatus | None) -> None:
@@ -68,10 +69,10 @@ class Session:
         await self._replace(change(await self.read(status)), status)
 
     async def _replace(self, messages: list[ChatMessage], status: MessageStatus | None) -> None:
-        names = [rows.name(message) for message in messages]
+        names = [rows.digest(message) for message in messages]
         for _ in range(_ATTEMPTS):
             # An interrupted rewrite may have left an archive that only its heading hides.
-            everything = status is None or _settled(await self._stored(ACTIVE))[1]
+            everything = status is None or _apply_rewrites(await self._stored(ACTIVE))[1]
             held = {rows.REWRITE: {"id": uuid4().hex, "rows": names, "archive": everything}}
             await self.append([ChatMessage(role="user", blocks=[carrier(held)]), *messages])
             if everything:
@@ -81,7 +82,7 @@ class Session:
                 deleted = await self.store.delete_oldest_messages(self.key, n=found.index(held) + 1)
                 if everything:  # again: old rows may have been archived meanwhile
                     await self.store.delete_messages(self.key, status=ARCHIVED)
-                if deleted and information(deleted[-1]) == held:  # else another writer moved the rows under us
+                if deleted and information(deleted[-1]) == held:  # else another writer changed the rows meanwhile
                     return
         raise RuntimeError(f"Other writers keep replacing the rows of session {self.key!r}. Try again.")
 
@@ -90,8 +91,8 @@ def _being_rewritten(stored: list[ChatMessage]) -> bool:
     return any(rows.REWRITE in information(row) for row in stored)
 
 
-def _settled(stored: list[ChatMessage]) -> tuple[list[ChatMessage], bool]:
-    """The active rows, and whether the archive is void. A rewrite counts once all of its rows follow its heading."""
+def _apply_rewrites(stored: list[ChatMessage]) -> tuple[list[ChatMessage], bool]:
+    """The active rows, and whether a rewrite replaced the archive. A rewrite counts once all its rows are stored."""
     kept: list[ChatMessage] = []
     archive_replaced, index = False, 0
     while index < len(stored):
@@ -101,7 +102,7 @@ def _settled(stored: list[ChatMessage]) -> tuple[list[ChatMessage], bool]:
             continue
         start = index
         for name in heading["rows"]:
-            if index == len(stored) or rows.name(stored[index]) != name:
+            if index == len(stored) or rows.digest(stored[index]) != name:
                 break
             index += 1
         else:

@@ -11,24 +11,24 @@ from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
 from sqlalchemy import URL, Table, delete, func, insert, make_url, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from .serial import InMemory, Serial
-from .session import ACTIVE, ARCHIVED, ROWS_AT_ONCE, Change, Choose, Session
+from .locked import InMemorySession, LockedSession
+from .session import ACTIVE, ARCHIVED, ROWS_AT_ONCE, Change, ChooseCut, Session
 
 _STORE_METHODS = AsyncDBChatStore.__abstractmethods__
 
 
 def session_in(store: AsyncDBChatStore, key: str) -> Session:
     if not isinstance(store, SQLAlchemyChatStore):
-        return Serial(store, key)
+        return LockedSession(store, key)
     if in_memory(url_of(store)):
-        return InMemory(store, key)
+        return InMemorySession(store, key)
     # A subclass may encrypt or filter rows in these methods, so we can't go round them.
-    own = any(getattr(type(store), n) is not getattr(SQLAlchemyChatStore, n) for n in _STORE_METHODS)
-    return Serial(store, key) if own else _Transactional(store, key)
+    overrides = any(getattr(type(store), n) is not getattr(SQLAlchemyChatStore, n) for n in _STORE_METHODS)
+    return LockedSession(store, key) if overrides else _TransactionalSession(store, key)
 
 
 def url_of(store: SQLAlchemyChatStore) -> URL:
-    """Given an engine, the store still states `:memory:`."""
+    """A store that was given an engine still has `:memory:` as its URI, so the engine is asked first."""
     return store._async_engine.url if store._async_engine else make_url(store.async_database_uri)
 
 
@@ -36,7 +36,7 @@ def in_memory(url: URL) -> bool:
     return url.get_backend_name() == "sqlite" and url.database in (None, "", ":memory:")
 
 
-class _Transactional(Session):
+class _TransactionalSession(Session):
     store: SQLAlchemyChatStore
 
     @asynccontextmanager
@@ -59,7 +59,7 @@ class _Transactional(Session):
             for i, message in enumerate(messages)
         ]
 
-    async def archive(self, choose: Choose) -> list[ChatMessage]:
+    async def archive(self, choose: ChooseCut) -> list[ChatMessage]:
         async with self._locked(ACTIVE) as (database, table, found):
             if (cut := choose(_messages(found))) is None:
                 return []
@@ -70,7 +70,7 @@ class _Transactional(Session):
 
     async def rewrite(self, change: Change, status: MessageStatus | None) -> None:
         async with self._locked(status) as (database, table, found):
-            # Dated as the old rows, they stay before any that another writer is appending.
+            # The new rows take the old ones' timestamp, so they sort before any that another writer is appending.
             values = self._values(change(_messages(found)), found[0].timestamp if found else time.time_ns())
             await _delete(database, table, found)
             if values:

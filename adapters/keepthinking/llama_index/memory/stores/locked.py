@@ -1,4 +1,4 @@
-"""Sessions in stores without transactions of their own, where this process does one thing at a time."""
+"""Sessions in stores that have no transactions. A lock makes this process's tasks use a session one at a time."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.storage.chat_store.base_db import MessageStatus
 from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
 
-from .session import ACTIVE, Change, Choose, Session
+from .session import ACTIVE, Change, ChooseCut, Session
 
 T = TypeVar("T")
 Work = Callable[[Session], Coroutine[Any, Any, T]]
@@ -21,33 +21,33 @@ _locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 _starting = threading.Lock()
 
 
-class Serial(Session):
+class LockedSession(Session):
     async def read(self, status: MessageStatus | None = ACTIVE) -> list[ChatMessage]:
-        return await self._alone(lambda session: session.read(status))
+        return await self._under_lock(lambda session: session.read(status))
 
     async def append(self, messages: list[ChatMessage], status: MessageStatus = ACTIVE) -> None:
-        await self._alone(lambda session: session.append(messages, status))
+        await self._under_lock(lambda session: session.append(messages, status))
 
-    async def archive(self, choose: Choose) -> list[ChatMessage]:
-        return await self._alone(lambda session: session.archive(choose))
+    async def archive(self, choose: ChooseCut) -> list[ChatMessage]:
+        return await self._under_lock(lambda session: session.archive(choose))
 
     async def rewrite(self, change: Change, status: MessageStatus | None) -> None:
-        await self._alone(lambda session: session.rewrite(change, status))
+        await self._under_lock(lambda session: session.rewrite(change, status))
 
     async def clear(self, status: MessageStatus | None) -> None:
-        await self._alone(lambda session: session.clear(status))
+        await self._under_lock(lambda session: session.clear(status))
 
     async def _shared(self) -> Hashable:
-        """What two tasks mustn't use at once. Two store objects may be the same database."""
+        """The lock's key. It has the store's class, because two store objects may be the same database."""
         return type(self.store), self.key
 
-    async def _alone(self, work: Work[T]) -> T:
-        # A lock for each loop: a sync method stops the caller's loop, where a task may hold the lock.
+    async def _under_lock(self, work: Work[T]) -> T:
+        # One lock for each event loop: a sync method blocks its caller's loop, where a task may hold the lock.
         async with _locks.setdefault((await self._shared(), asyncio.get_running_loop()), asyncio.Lock()):
             return await work(Session(self.store, self.key))
 
 
-class InMemory(Serial):
+class InMemorySession(LockedSession):
     """SQLite in memory is one connection, and so one transaction: the end of a read would roll back a write.
 
     Two loops that wait for that connection hang, and a cancelled statement closes it, database and all. So all work
@@ -60,10 +60,10 @@ class InMemory(Serial):
         engine, _ = await self.store._setup_connections()
         return engine
 
-    async def _alone(self, work: Work[T]) -> T:
+    async def _under_lock(self, work: Work[T]) -> T:
         with _starting:
             loop = _own_loop(os.getpid())
-        future = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(super()._alone(work), loop))
+        future = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(super()._under_lock(work), loop))
         try:
             return await asyncio.shield(future)
         except asyncio.CancelledError:
