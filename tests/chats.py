@@ -10,6 +10,7 @@ from llama_index.core.base.llms import types as li
 
 import keepthinking.langchain
 import keepthinking.llama_index
+from tests.reader import lines_of, prompt_in_force
 
 MODEL = "claude-opus-5-6"
 SECRET = "a-secret-for-the-tests-0123456789"
@@ -248,45 +249,6 @@ class LlamaIndexChat(Chat):
 CHATS = (LangChainChat, LlamaIndexChat)
 
 
-def prompt_in_force(seen):
-    """Rebuilds the prompt from the wire alone, as Claude is asked to. Written apart from the library's own reader."""
-    text, edits = seen.system.strip(), []
-
-    def settle():
-        nonlocal text
-        for start, end, new in reversed(edits):
-            text = text[:start] + new + text[end:]
-        edits.clear()
-
-    def quoted(line):
-        quote, length = json.JSONDecoder().raw_decode(line)
-        rest, start = line[length:], -1
-        number = int(rest[6 : rest.index(")")]) if rest.startswith(" (no. ") else 1
-        for _ in range(number):
-            start = text.index(quote, start + 1)
-        return start, start + len(quote), rest[rest.index(")") + 1 :] if rest.startswith(" (no. ") else rest
-
-    for block in seen.instructions:
-        line, _, body = block.partition("\n")
-        verb, _, pointer = line.partition(" ")
-        if line.startswith(("System prompt edits.", "Prompt edits:")):
-            settle()
-        elif line.startswith(("This is now the whole system prompt", "The earlier system prompt")):
-            text, edits = body, []
-        elif line in ("At the start, add:", "At the end, add:"):
-            edits.append((0, 0, body) if "start" in line else (len(text), len(text), body))
-        elif verb in ("Replace", "Remove", "After") and pointer.startswith('"'):
-            try:
-                start, end, rest = quoted(pointer)
-                end = quoted(rest.removeprefix(" through "))[1] if rest.startswith(" through ") else end
-            except ValueError:  # an edit of a text that a summary swallowed; a whole prompt must follow
-                text, edits = "(unknown)", []
-                continue
-            edits.append((end if verb == "After" else start, end, body))
-    settle()
-    return text
-
-
 def is_for_a_reply(seen):
     return "compaction" not in seen.body and "Summarise the conversation" not in seen.question
 
@@ -294,6 +256,6 @@ def is_for_a_reply(seen):
 def assert_sees_current(chat):
     # A background summary's request may have arrived since.
     seen = next(request for request in reversed(chat.api.requests) if is_for_a_reply(request))
-    assert prompt_in_force(seen) == (chat.prompt or "").strip()
+    assert lines_of(prompt_in_force(seen)) == lines_of(chat.prompt or "")
     offered = {item["name"]: item for item in chat.tools if not item.get("defer_loading")}
     assert {name: item for name, item in seen.tools.items() if not name.startswith("mcp:")} == offered

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, SecretStr, SkipValidation, field_serializ
 from .core.api import blocks, capabilities, usage
 from .core.api.content import Json, as_blocks, shorthand, text_of, tool_input, without
 from .core.api.features import MESSAGE_FIELDS
-from .core.api.params import normalised
+from .core.api.params import normalised, user_profile_id
 from .core.api.stream import Piece
 from .core.caches import Cache, Converter
 from .core.call import Call, Result
@@ -47,16 +47,16 @@ class Settings(BaseModel):
 
     on_mismatch: OnMismatch = "recover"
     """When thinking can't be kept: `recover` and warn, `raise` an error, or `monitor` only."""
-    on_prompt_change: OnPromptChange = "append"
-    """`restart` sends only the new prompt and gives up older thinking, so that no earlier prompt is seen."""
+    on_prompt_change: OnPromptChange = "auto"
+    """`auto` keeps removed text from Claude. `append` keeps all thinking instead. `restart` starts afresh each time."""
     compaction: SkipValidation[Compaction | None] = None
     """Summarise the start of long conversations through the API. A dict holds the arguments of `Compaction`."""
     prompt_cache: PromptCache = True
     """Cache conversations for five minutes or `1h`, unless the application sets its own markers."""
     scope: str | None = None
-    """The end user that records are bound to. Default: `metadata.user_id`, else the framework's signed-in user."""
+    """The end user that records are bound to. Default: the user that the request or the framework names."""
     secret: SecretStr | list[SecretStr] | None = Field(default=None, exclude=True, repr=False)
-    """Seals the records; of a list, the first does and all open. Default: `KEEPTHINKING_SECRET`, else the API key."""
+    """Seals the records; of a list, the first does and all open. Default: from the environment."""
     capabilities: dict[str, Any] | None = None
     """Overrides the built-in table of models and platforms."""
 
@@ -83,8 +83,8 @@ class Settings(BaseModel):
         listed: Sequence[Any] = self.secret if isinstance(self.secret, list | tuple) else [self.secret]
         return check_secrets([item if isinstance(item, str) else item.get_secret_value() for item in listed])
 
-    def _sealer(self, client: Any, scope: str = "") -> Sealer:
-        return sealer_for(self._secrets(), getattr(client, "api_key", None), scope)
+    def _sealer(self, client: Any, scope: str = "", format_1_scope: str = "") -> Sealer:
+        return sealer_for(self._secrets(), getattr(client, "api_key", None), scope, format_1_scope)
 
     def _exchange(
         self,
@@ -92,6 +92,7 @@ class Settings(BaseModel):
         turns: Sequence[Turn],
         params: Json,
         *,
+        signed_in: str | None = None,
         user: str | None = None,
         view: View | None = None,
         cleared: Callable[[], Sequence[Turn]] | None = None,
@@ -101,6 +102,7 @@ class Settings(BaseModel):
 
         Args:
             params: The arguments of `messages.create` but for `messages`, with any options that the caller gave.
+            signed_in: The user that the framework has authenticated.
             user: The scope of last resort.
             view: Gives a reply's blocks as they will come back from the framework's lossiest format.
             cleared: Gives the turns with the option `clearing` carried out, for an endpoint that refuses it.
@@ -110,7 +112,8 @@ class Settings(BaseModel):
         params = dict(params)
         options = replace(self._options(), **{key: item for key, item in overrides.items() if item}).take(params)
         params = normalised(params)
-        scope = options.scope or (params.get("metadata") or {}).get("user_id") or user or ""
+        scope = str(options.scope or (params.get("metadata") or {}).get("user_id") or signed_in or "")
+        sealer = self._sealer(client, scope or str(user_profile_id(params) or user or ""), format_1_scope=scope)
         endpoint = endpoint_of(client, params["model"])
-        call = Call(turns, params, options, endpoint, self._sealer(client, str(scope)), view=view, cleared=cleared)
+        call = Call(turns, params, options, endpoint, sealer, view=view, cleared=cleared)
         return Exchange(call, client, endpoint)

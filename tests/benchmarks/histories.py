@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from keepthinking import Report
-from keepthinking.core.history.read import read
+from keepthinking.core.history.read import Histories
 from keepthinking.core.records.digests import short
 from keepthinking.core.records.record import Record
 from keepthinking.sending.secrets import sealer_for
@@ -72,7 +72,7 @@ def by_core(framework, story, count):
             del framework.record_holder(messages[-1])[0][key]
         else:
             messages.append(following(framework, story, messages, index))
-    history = read(framework.to_turns(messages), sealer, {})
+    history = Histories(framework.to_turns(messages), sealer, {}).latest
     for index in range(_CALLED, count, 2):
         turn, before = history.turn(index), history.turns[index - 2 : index]
         made = replace(

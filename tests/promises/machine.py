@@ -11,7 +11,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from keepthinking import Compaction, ThinkingLostWarning
 from keepthinking.core.policy import MemoryPolicy
 from keepthinking.testing import FakeClaude, Reply, call, redacted_thinking, text, thinking
-from tests.chats import CHATS, MODEL, MODES, RULES, SECRET, LangChainChat, prompt_in_force, tool
+from tests.chats import CHATS, MODEL, MODES, RULES, SECRET, LangChainChat, tool
+from tests.reader import prompt_in_force
 
 BOUND = [MODEL, "claude-fable-5-2", "claude-opus-5-5", "claude-sonnet-5-5"]
 UNBOUND = ["claude-opus-5", "claude-sonnet-5", "claude-haiku-4-5"]

@@ -4,7 +4,7 @@ The API binds each thinking block to the `system`, `tools` and messages before i
 now, but a request may only grow at the end. So each call takes the same steps, with a folder for each:
 
 1. `history/` opens the records on earlier replies, keeps those that still hold, and finds the valid thinking.
-2. `plan/` compares what Claude has been told with what is desired, and appends the difference or starts afresh.
+2. `plan/` finds the agent, gives up what holds removed text, and appends the remaining difference or starts afresh.
 3. `compaction/` gets a summary, if a policy asks for one.
 4. `wire/` writes the request, and from the reply a record and a report.
 
@@ -30,15 +30,16 @@ from .caches import Cache, Converter
 from .compaction.jobs import Jobs
 from .compaction.pruning import Pruning, pruning_of
 from .compaction.runner import Compactor, Step
-from .history.read import Opened, read
+from .history.history import History
+from .history.read import Histories, Opened
 from .history.thinking import Thinking, predict
 from .history.turn import Turn
 from .options import Options
-from .plan import planner
+from .plan import agents, planner, removal
 from .plan.concessions import Compacting, Concessions
 from .plan.delivered import Delivered
-from .plan.desired import desire
-from .plan.planner import Plan
+from .plan.desired import Desired, desire
+from .plan.plan import Plan
 from .plan.toolbox import Tools, read_tools
 from .records.record import Flag
 from .remedies import remedy
@@ -105,39 +106,50 @@ class Call:
             raise ValueError("The API can't combine compaction= with a compact edit in context_management. Use one.")
         if "compaction" in params:  # the application compacts by hand
             options = replace(options, compaction=None)
-        self._params, self._options, self._endpoint = params, options, endpoint
+        self._turns, self._params, self._options, self._endpoint = turns, params, options, endpoint
         self._sealer, self._view, self._cleared = sealer, view, cleared
         self._retries = 0
         self._paused: list[Json] = []  # the responses that have been resumed
         self._last: tuple[Request, Plan]  # the request that a response or an error is about
+        self._start()
 
-        thinking = self._read(turns)
-        last = thinking.history.latest_in_place
-        backoff = last.backoff if last and options.compaction else ()
+    def _capabilities(self, concessions: Concessions | None) -> capabilities.Capabilities:
+        caps = capabilities.lookup(self._params["model"], self._endpoint.platform, self._options.capabilities)
+        if refused := {**self._endpoint.refused, **(concessions.refused if concessions else {})}:
+            caps = capabilities.limited(caps, refused)
+        no_tool_changes = concessions and concessions.no_tool_changes
+        return capabilities.limited(caps, {"tool_changes": "none"}) if no_tool_changes else caps
+
+    def _desire(self, history: History) -> Desired:
+        params = with_edit(self._params, self._options.clearing) if self._options.clearing else self._params
+        return desire(history, params, self._options, self._caps, self._endpoint.caches.tools)
+
+    def _start(self, earlier: Concessions | None = None) -> None:
+        """Read the history, and give up what has been taken away. `earlier` are from a reading with other turns."""
+        self._caps, turns, caches = self._capabilities(earlier), self._turns, self._endpoint.caches
+        if self._options.clearing and self._cleared and not self._caps.context_editing:
+            self._options, turns = replace(self._options, clearing=None), self._cleared()
+        histories = Histories(turns, self._sealer, caches.opened)
+        self._desired = self._desire(histories.latest)
+        history = agents.choose(histories, self._desired, self._caps, caches)
+        last = history.latest_in_place
+        backoff = last.backoff if last and self._options.compaction else ()
         dropping = last is not None and Flag.KEEP_DROPPING in last.flags
-        self._concede(Concessions(thinking, compacting=Compacting(backoff), drop_block=dropping))
-
-    def _read(self, turns: Sequence[Turn]) -> Thinking:
-        history = read(turns, self._sealer, self._endpoint.caches.opened)
-        self._stored_start = history.start
-        return predict(history)
+        fresh = Concessions(predict(history), compacting=Compacting(backoff), drop_block=dropping)
+        reviewed = removal.review(self._desired, self._caps, fresh, caches)
+        self._concessions = earlier.carried_to(reviewed) if earlier else reviewed
+        self._stored_start, self._handed_over = reviewed.thinking.history.start, history is not histories.latest
 
     def _concede(self, concessions: Concessions) -> None:
         """Take these concessions, and work out again what depends on them."""
-        caps = capabilities.lookup(self._params["model"], self._endpoint.platform, self._options.capabilities)
-        if refused := {**self._endpoint.refused, **concessions.refused}:
-            caps = capabilities.limited(caps, refused)
-        if concessions.no_tool_changes:
-            caps = capabilities.limited(caps, {"tool_changes": "none"})
-        if self._options.clearing and self._cleared and not caps.context_editing:
-            self._options = replace(self._options, clearing=None)
-            concessions = concessions.carried_to(self._read(self._cleared()))
-        params = with_edit(self._params, self._options.clearing) if self._options.clearing else self._params
-        self._concessions, self._caps = concessions, caps
-        self._desired = desire(concessions.thinking.history, params, self._options, caps, self._endpoint.caches.tools)
+        self._concessions, self._caps = concessions, self._capabilities(concessions)
+        if self._options.clearing and not self._caps.context_editing:
+            self._start(concessions)
+        else:
+            self._desired = self._desire(concessions.thinking.history)
 
-    def _plan(self, concessions: Concessions, **mode: bool) -> Plan:
-        return planner.plan(self._desired, self._caps, concessions, self._endpoint.caches, **mode)
+    def _plan(self, concessions: Concessions, desired: Desired | None = None, **mode: bool) -> Plan:
+        return planner.plan(desired or self._desired, self._caps, concessions, self._endpoint.caches, **mode)
 
     def attempt(self) -> Generator[Step, Any, Request]:
         """Yields each step of a compaction, to be sent its response or its error. Returns the main request."""
@@ -247,20 +259,23 @@ class Call:
         notices = [*compacting.notices, *([Notice.STILL_PAUSED] if still_paused else ())]
         refusals = [f"{Notice.REFUSED}:{name}" for name in self.refused]
         so_far = Report(
-            retries=self._retries, compacted=history.start - self._stored_start, notices=(*notices, *refusals)
+            changes=("handoff",) * self._handed_over,
+            retries=self._retries,
+            compacted=history.start - self._stored_start,
+            notices=(*notices, *refusals),
         )
         report = report_of(plan, request, response, drops, so_far)
         record, updates = record_of(plan, response, drops, self._view)
         remembers = record.thinking_ids or record.state or record.summary_id or record.given_up or record.reported_until
+        remembers_more = record.agent or plan.concessions.retired or record.threshold_saw
         eventful = report.kept or report.losses or report.notices or report.retries or self._options.compaction
         other_usage = [*compacting.usage, *(paused.get("usage") or {} for paused in self._paused)]
-        prunes = getattr(self._options.compaction, "prune", False)
         return Result(
             content=[guarded(block, self._may_run) for block in after_fallback(response["content"])],
             stored=self._sealer.seal(record.dump(), report.dump()),
-            needed=bool(remembers or eventful),
+            needed=bool(remembers or remembers_more or eventful),
             report=report,
             usage=usage.billed(response.get("usage") or {}, other_usage),
-            pruning=pruning_of(history, updates, self._sealer) if prunes else None,
+            pruning=pruning_of(plan, updates, self._sealer, self._endpoint.caches) if plan.desired.prunes else None,
             header=without(response, "content"),
         )

@@ -9,13 +9,13 @@ from .api.content import Json
 from .policy import Compaction
 
 OnMismatch = Literal["recover", "raise", "monitor"]
-OnPromptChange = Literal["append", "restart"]
+OnPromptChange = Literal["auto", "append", "restart"]
 PromptCache = bool | Literal["5m", "1h"]
 
 PER_CALL = ("on_mismatch", "on_prompt_change", "compaction", "prompt_cache", "scope")
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "on_mismatch": ("recover", "raise", "monitor"),
-    "on_prompt_change": ("append", "restart"),
+    "on_prompt_change": ("auto", "append", "restart"),
     "prompt_cache": (True, False, "5m", "1h"),
 }
 
@@ -23,13 +23,15 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 @dataclass(frozen=True)
 class Options:
     on_mismatch: OnMismatch = "recover"
-    on_prompt_change: OnPromptChange = "append"
+    on_prompt_change: OnPromptChange = "auto"
     compaction: Compaction | None = None
     prompt_cache: PromptCache = True
     scope: str | None = None
     capabilities: Mapping[str, Any] | None = None
     max_continuations: int = 0
     """How often to resume a turn that the API has paused."""
+    passages: str = ""
+    """Text in the prompt that the adapter knows to be retrieved for this call."""
     clearing: Json | None = None
     """An edit for `context_management` that our middleware asks for, and can make itself if the endpoint won't."""
 

@@ -6,7 +6,7 @@ from .api.errors import TOO_BIG, Problem, classify
 from .api.params import caller_binding
 from .compaction.runner import too_big
 from .plan.concessions import Concessions
-from .plan.planner import Plan
+from .plan.plan import Plan
 from .report import Cause
 from .wire.drops import mismatch_cause
 from .wire.request import Request

@@ -23,7 +23,11 @@ class Cause(_Word):
     THINKING_EDITED = auto()
     RECORD_MISSING = auto()
     SECRET_OR_SCOPE_CHANGED = auto()
+    MESSAGE_NOT_STORED = auto()
+    TEXT_REMOVED = auto()
     RESTART = auto()
+    PROMPT_NOT_STORED = auto()
+    PRUNED_BY_ANOTHER_AGENT = auto()
     SUPERSEDED_LIMIT = auto()
     TOOL_STEP_CHANGES = auto()
     UNSUPPORTED_CHANGE = auto()
@@ -64,8 +68,16 @@ ADVICE: dict[str, str] = {
     Cause.RECORD_MISSING: "the record of an earlier reply is missing or damaged. Store replies with their metadata",
     Cause.SECRET_OR_SCOPE_CHANGED: "the records don't open, so the secret or scope changed or they are damaged. Keep "
     "the old secret in the list, and give each conversation one scope",
+    Cause.MESSAGE_NOT_STORED: "a request ended with a user message that wasn't stored. Store it, or send it as a "
+    "system message, which lapses after that request and costs no thinking",
+    Cause.TEXT_REMOVED: "text left the prompt, the memory or your system messages, so what Claude wrote with it in "
+    "view is no longer sent. on_prompt_change='append' keeps all thinking, and leaves removed text readable",
     Cause.RESTART: "the prompt changed under on_prompt_change='restart'",
-    Cause.SUPERSEDED_LIMIT: "too many replaced instructions and tools had piled up, so only the current ones were "
+    Cause.PROMPT_NOT_STORED: "the prompt or tools changed after several calls that each lost all their thinking, "
+    "during which the prompt wasn't stored. It is stored again from now on",
+    Cause.PRUNED_BY_ANOTHER_AGENT: "one agent's summary replaced messages that another agent's thinking was bound to. "
+    "Compact a shared thread without pruning it",
+    Cause.SUPERSEDED_LIMIT: "too much replaced text and too many old tools had piled up, so only the current ones were "
     "sent. Turn compaction on, or move changing text into messages",
     Cause.TOOL_STEP_CHANGES: "the prompt changed on consecutive tool steps, and this model may ignore such updates. "
     "Change the prompt between turns, not within one",
@@ -116,7 +128,7 @@ class Report:
     """Earlier thinking blocks that Claude read."""
     losses: tuple[Loss, ...] = ()
     changes: tuple[str, ...] = ()
-    """Appended for this call: `prompt`, `data`, `system_message`, `withdrawal`, `tool_added`, `tool_removed`."""
+    """`prompt`, `data`, `system_message`, `withdrawal`, `tool_added`, `tool_removed`, `effort` or `handoff`."""
     retries: int = 0
     compacted: int = 0
     """Messages newly covered by a summary."""

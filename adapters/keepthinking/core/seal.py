@@ -1,11 +1,13 @@
-"""The stored string: `kt1.<sealed record>.<report>`. The record is encrypted and authenticated; the report is not.
+"""The stored string: `kt2.<sealed record>.<report>`. The record is encrypted and authenticated; the report is not.
 
 Records aren't compressed: the length would then let someone who writes part of a prompt guess the rest.
 """
 
 import json
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
 from functools import lru_cache
+from typing import NamedTuple, cast
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -14,35 +16,40 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from .api.content import Json
 
-VERSION = "kt1"
+VERSION = "kt2"
+
+
+class Key(NamedTuple):
+    """The first secret seals and all open, for one scope."""
+
+    secrets: tuple[str, ...]
+    scope: str
 
 
 class Sealer:
-    """Seals with the first secret and opens with any, for one scope."""
-
-    def __init__(self, secrets: tuple[str, ...], scope: str) -> None:
-        self._ciphers = [_cipher(secret) for secret in secrets]
-        self._context = [VERSION.encode(), b"scope:" + scope.encode(errors="surrogatepass")]
+    def __init__(self, key: Key, format_1: Key | None = None) -> None:
+        """`format_1` is the key that the first release found for this call, if that was another."""
+        self._keys = {VERSION: [key], "kt1": list(dict.fromkeys([format_1 or key, key]))}
         self.name = self.seal({})
 
     def seal(self, data: Json, report: str = "") -> str:
-        sealed = self._ciphers[0].encrypt(json.dumps(data, separators=(",", ":")).encode(), self._context)
+        secrets, scope = self._keys[VERSION][0]
+        sealed = _cipher(secrets[0]).encrypt(json.dumps(data, separators=(",", ":")).encode(), _context(VERSION, scope))
         return f"{VERSION}.{urlsafe_b64encode(sealed).decode().rstrip('=')}.{report}"
 
     def open(self, stored: str) -> Json | None:
         """The record, or None if it is damaged or from another secret, scope or format."""
         version, _, rest = stored.partition(".")
-        if version != VERSION:
-            return None
-        for cipher in self._ciphers:
-            try:
-                opened: Json = json.loads(
-                    cipher.decrypt(urlsafe_b64decode(rest.partition(".")[0] + "=="), self._context)
-                )
-            except (InvalidTag, ValueError):
-                continue
-            return opened
+        for secrets, scope in self._keys.get(version, ()):
+            for secret in secrets:
+                with suppress(InvalidTag, ValueError):
+                    sealed = urlsafe_b64decode(rest.partition(".")[0] + "==")
+                    return cast(Json, json.loads(_cipher(secret).decrypt(sealed, _context(version, scope))))
         return None
+
+
+def _context(version: str, scope: str) -> list[bytes]:
+    return [version.encode(), b"scope:" + scope.encode(errors="surrogatepass")]
 
 
 @lru_cache(maxsize=64)

@@ -1,6 +1,6 @@
 """`ChatAnthropic`: the stock class, with its four ways of calling the API routed through the core."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, suppress
 from typing import Any, cast
 
@@ -12,6 +12,7 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
+from langgraph.runtime import get_runtime
 from pydantic import ConfigDict
 
 from ..adapter import PER_CALL, BatchItem, Exchange, Json, Settings, StreamCutError, capabilities, name_of, without
@@ -50,7 +51,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
         clients = [client for client in (self.client, self.async_client) if client is not None] or [self._sdk_client()]
         sealers = sorted({self._sealer(client).name for client in clients})
         fields = [getattr(self, name) for name in _NOT_IN_STOCK_KEY]
-        return name_of([fields, given.compaction, given.clearing, sealers, _signed_in_user()], 32)
+        return name_of([fields, given.compaction, given.clearing, sealers, _users()], 32)
 
     def _corrected_profile(self, profile: ModelProfile | None) -> ModelProfile | None:
         if not self.capabilities and (profile is not None or capabilities.of_model(self.model) is None):
@@ -76,7 +77,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
             self._sdk_client(asynchronous=asynchronous),
             to_turns(messages),
             self._parameters(messages, stop, without(arguments, *options)) | options,
-            user=_signed_in_user(),
+            **_users(),
             view=through_v1,
             cleared=(lambda: to_turns(clear_here(messages))) if clear_here else None,
             compaction=given.compaction,
@@ -202,7 +203,17 @@ def _require_call(message: AIMessage) -> AIMessage:
     return message
 
 
-def _signed_in_user() -> str | None:
-    user = (var_child_runnable_config.get() or {}).get("configurable", {}).get("langgraph_auth_user")
-    identity = user.get("identity") if isinstance(user, dict) else getattr(user, "identity", None)
-    return None if identity is None else str(identity)
+def _users() -> dict[str, Any]:
+    """Whom LangGraph has signed in, and the `user_id` in the run's `configurable` or context."""
+    configurable = (var_child_runnable_config.get() or {}).get("configurable", {})
+    signed_in = _field(configurable.get("langgraph_auth_user"), "identity")
+    try:
+        context = get_runtime().context
+    except (RuntimeError, AttributeError):  # not in a graph
+        context = None
+    return {"signed_in": signed_in, "user": _field(configurable, "user_id") or _field(context, "user_id")}
+
+
+def _field(holder: Any, name: str) -> str | None:
+    value = holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+    return None if value is None else str(value)

@@ -30,6 +30,8 @@ class ReplyDetails(NamedTuple):
 class Passages(NamedTuple):
     """On the first message of a prompt whose system text holds retrieved passages."""
 
+    text: str
+
 
 def attach(message: ChatMessage, note: CompactionOrder | ReplyDetails | Passages) -> None:
     # Pydantic copies an entry of `__dict__` that isn't a field, and neither dumps nor compares it.

@@ -22,7 +22,7 @@ R = TypeVar("R")
 Asked = Sequence[ChatMessage] | str
 Shape = Callable[[AnthropicChatResponse], R]
 
-_PASSAGES = ("{context_str}", "{context_msg}")
+_PASSAGES = ("context_str", "context_msg")
 _ONE_CALL = "first_tool_call_only"
 
 
@@ -69,14 +69,13 @@ class Anthropic(StructuredOutput):
         # A marker caches all before it, and the API takes only four, so one does for the stock class's many.
         turns = to_turns(messages, None if self.cache_idx is None else min(self.cache_idx, len(messages) - 1))
         policy = attached.wished_policy(messages, turns)
-        # Appended, each turn's passages would stay for good, and with an operator's authority.
-        has_passages = messages and attached.read(messages[0], attached.Passages) is not None
+        passages = attached.read(messages[0], attached.Passages) if messages else None
         exchange = self._exchange(
             client,
             turns,
             params,
             compaction=policy,
-            on_prompt_change="restart" if has_passages else None,
+            passages=passages and passages.text,
             max_continuations=self.max_continuations,
         )
         return _Prepared(exchange, turns if policy else None)
@@ -159,8 +158,9 @@ class Anthropic(StructuredOutput):
         messages = super()._get_messages(prompt, **prompt_args)
         chosen = prompt.select(self) if isinstance(prompt, SelectorPromptTemplate) else prompt
         system = [m.content or "" for m in getattr(chosen, "message_templates", ()) if m.role == "system"]
-        if any(name in text for text in system for name in _PASSAGES):
-            attached.attach(messages[0], attached.Passages())
+        for name in _PASSAGES:
+            if any(f"{{{name}}}" in text for text in system):
+                attached.attach(messages[0], attached.Passages(str({**chosen.kwargs, **prompt_args}.get(name, ""))))
         return messages
 
     def _prepare_chat_with_tools(

@@ -34,8 +34,8 @@ class Job:
             self.outcome = await work()
         except Exception as error:
             self.outcome = error.with_traceback(None)
-        if isinstance(self.started.step, Request):  # a finished job needn't hold on to the conversation
-            self.started.step.params["messages"] = []
+        if isinstance(self.started.asking.step, Request):  # a finished job needn't hold on to the conversation
+            self.started.asking.step.params["messages"] = []
         self.done = True
 
 

@@ -179,7 +179,7 @@ async def _run(client: Any, step: Step, blocking: bool) -> Any:
     if isinstance(step, DiscardJob):
         return JOBS.discard(step.key)
     if isinstance(step, StartJob):
-        return JOBS.start(step, partial(_run, client, step.step, blocking), blocking)
+        return JOBS.start(step, partial(_run, client, step.asking.step, blocking), blocking)
     if isinstance(step, Ask):
         return step.summariser.run(step.prompt) if blocking else await step.summariser.arun(step.prompt)
     return sdk.create(client, step).json() if blocking else await (await sdk.create(client, step)).json()

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
-from ..core.seal import Sealer
+from ..core.seal import Key, Sealer
 
 SECRET_VARIABLE = "KEEPTHINKING_SECRET"
 _SHORTEST_SECRET = 16
@@ -25,22 +25,24 @@ def check_secrets(listed: Sequence[str], source: str = "secret") -> tuple[str, .
     return secrets
 
 
-def sealer_for(secrets: tuple[str, ...] | None, api_key: str | None, scope: str) -> Sealer:
-    if secrets is None:
-        if listed := os.environ.get(SECRET_VARIABLE):
-            secrets = check_secrets([item.strip() for item in listed.split(",") if item.strip()], SECRET_VARIABLE)
-        elif api_key and len(api_key) >= _SHORTEST_API_KEY:
-            secrets = (api_key,)
-        else:
-            secrets = (_process_secret(),)
-    return _sealer(secrets, scope)
+def sealer_for(secrets: tuple[str, ...] | None, api_key: str | None, scope: str, format_1_scope: str = "") -> Sealer:
+    """`api_key` is the client's. If it isn't the environment's it may be an end user's, so alone it seals nothing."""
+    if secrets is None and (listed := os.environ.get(SECRET_VARIABLE)):
+        secrets = check_secrets([item.strip() for item in listed.split(",") if item.strip()], SECRET_VARIABLE)
+    if secrets is not None:
+        return _sealer(Key(secrets, scope), Key(secrets, format_1_scope))
+    operators = os.environ.get("ANTHROPIC_API_KEY", "")
+    secret = operators if len(operators) >= _SHORTEST_API_KEY else _process_secret() + (api_key or "")
+    format_1_secret = api_key if api_key and len(api_key) >= _SHORTEST_API_KEY else secret
+    return _sealer(Key((secret,), scope), Key((format_1_secret,), format_1_scope))
 
 
 @cache
 def _process_secret() -> str:
     warnings.warn(
-        "keepthinking has no secret, and no API key long enough to derive one from, so it seals records with a random "
-        f"key. Conversations may lose thinking after a restart or on another worker. Set {SECRET_VARIABLE} or secret=.",
+        "keepthinking has no secret, and no ANTHROPIC_API_KEY in the environment to derive one from, so it seals "
+        "records with a random key. Conversations may lose thinking after a restart or on another worker. "
+        f"Set {SECRET_VARIABLE} or secret=.",
         stacklevel=2,
     )
     return _RANDOM

@@ -21,6 +21,10 @@ class Capabilities:
     tool_changes: Literal["value", "reference", "none"] = "none"
     heeds_tool_step_messages: bool = True
     """False if the model may ignore system messages that follow one tool result after another."""
+    clear_at: bool = True
+    """A system message can be shown for one turn only."""
+    message_effort: bool = False
+    default_effort: str = "high"
     compaction: bool = False
     """On-demand compaction."""
     forced_tool: bool = True
@@ -48,16 +52,23 @@ _V45 = replace(_OLD, structured_output=True)
 _V46 = replace(_V45, compaction=True, window=1_000_000)
 _V48 = replace(_V46, system_messages=True, tool_changes="value")
 _V5 = replace(_V48, thinks_by_default=True)
-_BOUND = replace(_V5, prefix_check=True, forced_tool=False)
+_BOUND = replace(_V5, prefix_check=True, forced_tool=False, message_effort=True)
+_MEDIUM = replace(_BOUND, default_effort="medium")
 _WARY = replace(_BOUND, heeds_tool_step_messages=False)
 
 # A version takes the last row at or below it, so a model newer than the table is like the newest of its family.
 _MODELS: dict[str, list[tuple[tuple[int, int], Capabilities]]] = {
     "fable": [((5, 0), _V5), ((5, 1), _BOUND)],
     "mythos": [((5, 0), _V5), ((5, 1), _BOUND)],
-    "opus": [((4, 5), _V45), ((4, 6), _V46), ((4, 8), _V48), ((5, 0), _V5), ((5, 5), _BOUND)],
-    "sonnet": [((4, 5), _V45), ((4, 6), _V46), ((5, 0), replace(_V46, thinks_by_default=True)), ((5, 5), _WARY)],
-    "haiku": [((4, 5), _V45), ((5, 5), replace(_WARY, forced_tool=True))],
+    "opus": [((4, 5), _V45), ((4, 6), _V46), ((4, 8), _V48), ((5, 0), _V5), ((5, 5), _MEDIUM)],
+    "sonnet": [
+        ((4, 5), _V45),
+        ((4, 6), _V46),
+        ((5, 0), replace(_V46, thinks_by_default=True)),
+        ((5, 5), _WARY),
+        ((5, 6), replace(_WARY, default_effort="medium")),
+    ],
+    "haiku": [((4, 5), _V45), ((5, 5), replace(_MEDIUM, forced_tool=True))],
 }
 _NEW_FAMILY = [((5, 0), _BOUND)]
 

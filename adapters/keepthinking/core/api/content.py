@@ -6,6 +6,13 @@ from typing import Any
 
 Json = dict[str, Any]
 
+TURN_SCOPED: Json = {"clear_at": "next_user_message"}
+"""The fields of a system message that Claude reads only until a user message follows it."""
+
+
+def is_turn_scoped(message: Json) -> bool:
+    return message.get("clear_at") == "next_user_message"
+
 
 def as_blocks(content: str | list[Json] | None) -> list[Json]:
     if isinstance(content, str):

@@ -15,9 +15,9 @@ class Feature:
     beta: str = ""
     """The value of the `anthropic-beta` header that a request with this feature needs."""
     used_by: tuple[str, ...] = ()
-    """Parameters, block types and message fields that need the beta wherever they appear."""
+    """Parameters and block types that need the beta wherever they appear."""
     message_field: str = ""
-    """A field of a system message, which the adapters take from the application's own message."""
+    """A field of a system message that needs the beta. The adapters take it from the application's own message."""
     refusal: str = ""
     """A pattern for the 400 of an endpoint that lacks it. A 400 that names the beta also counts."""
     fallback: Mapping[str, Any] = field(default_factory=dict)
@@ -36,6 +36,17 @@ TOOLS_BY_REFERENCE = Feature(
     "mid-conversation-tool-changes-2026-07-01",
     refusal=_UNKNOWN + ".*tool_(addition|removal)",
     fallback={"tool_changes": "none"},
+)
+CLEAR_AT = Feature(
+    "mid-conversation-system-clear-at-2026-08-21",
+    message_field="clear_at",
+    refusal="clear_at",
+    fallback={"clear_at": False},
+)
+MESSAGE_EFFORT = Feature(
+    "mid-conversation-output-config-2026-07-01",
+    refusal=r"messages\.\d+\S*output_config|per-turn effort|effort cannot change|system content must contain",
+    fallback={"message_effort": False},
 )
 SYSTEM_MESSAGES = Feature(
     refusal=r"(?i)role\W+system\W+is not|unexpected role|\.role\b|(invalid|unknown) role",
@@ -63,6 +74,6 @@ MCP_WITHOUT_TOOLSETS = Feature("mcp-client-2025-04-04")
 ALL = tuple(value for value in list(globals().values()) if isinstance(value, Feature))
 """In the order above. When an error fits several refusals, the first wins."""
 TOOL_CHANGES = frozenset((TOOLS_BY_VALUE, TOOLS_BY_REFERENCE))
-MESSAGE_FIELDS = tuple(feature.message_field for feature in ALL if feature.message_field)
+MESSAGE_FIELDS = {feature.message_field: feature for feature in ALL if feature.message_field}
 WITHOUT_BETAS = {key: value for feature in ALL if feature.beta for key, value in feature.fallback.items()}
 """The capabilities of an endpoint that takes no beta header."""

@@ -7,6 +7,7 @@ from .content import Json, without
 
 THINKING_ON = ("enabled", "adaptive")
 FORCED = ("any", "tool")
+DEFAULT_EFFORT = "default"
 
 # The parameters that we read or change. In `extra_body`, they would overwrite ours unseen.
 _READ = (
@@ -60,3 +61,14 @@ def with_edit(params: Json, edit: Json) -> Json:
     management = params.get("context_management") or {}
     others = [other for other in management.get("edits", ()) if other.get("type") != edit["type"]]
     return params | {"context_management": {**management, "edits": [*others, edit]}}  # `clear_thinking` must be first
+
+
+def user_profile_id(params: Json) -> Any:
+    """The SDK sends this argument as a header."""
+    headers = {name.lower(): value for name, value in params.get("extra_headers", {}).items()}
+    given = params.get("user_profile_id") or params.get("extra_body", {}).get("user_profile_id")
+    return given or headers.get("anthropic-user-profile-id")
+
+
+def effort_of(params: Json) -> str:
+    return str((params.get("output_config") or {}).get("effort") or DEFAULT_EFFORT)

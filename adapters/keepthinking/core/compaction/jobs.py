@@ -5,16 +5,14 @@ from typing import Any, NamedTuple, Protocol
 
 from ..history.history import History
 from ..records.record import Position
-from ..wire.request import Request
-from .request import Ask
+from .request import Asking
 
 
 class StartJob(NamedTuple):
-    """Run `step` in the background and keep its outcome under `key`."""
+    """Run its step in the background and keep its outcome under `key`."""
 
     key: Hashable
-    step: Request | Ask
-    base_id: str
+    asking: Asking
     replies: int  # how many had thinking for it to read
 
 
@@ -37,7 +35,7 @@ class Jobs(Protocol):
 
 def key_for(owner: Hashable, history: History, cut: Position) -> Hashable:
     """Changes with any edit of the messages before the cut."""
-    return (owner, history.digests[cut - history.first], record_at(history, cut), history.summary_id)
+    return (owner, history.digests[cut - history.first], record_at(history, cut), history.agent, history.summary_id)
 
 
 def record_at(history: History, cut: Position) -> str | None:

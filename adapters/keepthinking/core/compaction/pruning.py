@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..history.history import SUMMARY_HEADING, History, MessageIndex, PastUpdate
-from ..records.record import NO_UPDATE, Anchor, Appended, Kind, Position, Update
+from ..api.content import TURN_SCOPED
+from ..history.history import SUMMARY_HEADING, MessageIndex, PastUpdate
+from ..plan.delivered import Caches, Summarised, replay
+from ..plan.plan import Plan
+from ..prompt.text import splices_between
+from ..records.record import FROM_BASE, NO_UPDATE, TEXTS, Anchor, Appended, Position, Update
 from ..seal import Sealer
 
 FORGOTTEN = "(The earlier part of this conversation was erased.)"
@@ -19,22 +23,31 @@ class Pruning(NamedTuple):
     stored: str
 
 
-def pruning_of(history: History, past: Sequence[PastUpdate], sealer: Sealer) -> Pruning | None:
-    summary = history.summary
+def pruning_of(plan: Plan, past: Sequence[PastUpdate], sealer: Sealer, caches: Caches) -> Pruning | None:
+    history, summary = plan.history, plan.history.summary
     if summary is None or summary.cut == history.first:
         return None
     earlier = [item for item in past if item.position < summary.cut]
-    merged = _merged([item.update for item in earlier]) if earlier else NO_UPDATE
-    anchor = Anchor(summary, summary.id, earlier[-1].state if earlier else "", merged)
+    kept = [message for item in past[len(earlier) :] for message in item.update.messages]
+    stored_before_cut = {id_ for id_, (position, _) in history.versions.items() if position < summary.cut}
+    versions = {m.target: m.content for m in kept if m.is_turn_scoped and m.target in stored_before_cut}
+    merged = _merged([item.update for item in earlier], caches) if earlier else NO_UPDATE
+    anchor = Anchor(summary, summary.id, earlier[-1].state if earlier else "", merged, history.agent, versions)
     return Pruning(history.index(summary.cut), SUMMARY_HEADING + summary.text, sealer.seal(anchor.dump()))
 
 
-def _merged(updates: list[Update]) -> Update:
-    # The appended messages go with their turns. All that matters is which texts they edited, to restate those.
-    edited = {message.kind for update in updates for message in update.messages} & {Kind.PROMPT, Kind.MEMORY}
+def _merged(updates: list[Update], caches: Caches) -> Update:
+    """The appended messages go with their turns. All that stays of them is what they had made of the texts."""
+    then, messages = replay(updates, Summarised(), caches), []
+    for kind in TEXTS:
+        text = then.texts[kind]
+        if any(m.kind == kind and not m.is_turn_scoped for item in updates for m in item.messages):
+            messages.append(
+                Appended(Position(0), kind, "", FROM_BASE, {}, splices_between(then.base_texts[kind], text.lasting))
+            )
+        if text.parts:
+            messages.append(Appended(Position(0), kind, "", "", TURN_SCOPED, [[at, at, ""] for at, _ in text.parts]))
+    deferred = {key: entry for update in updates for key, entry in update.deferred.items()}
     return Update(
-        updates[0].base,
-        {key: entry for update in updates for key, entry in update.deferred.items()},
-        tuple(Appended(Position(0), kind, "") for kind in sorted(edited)),
-        tuple(sorted({beta for update in updates for beta in update.betas})),
+        updates[0].base, deferred, tuple(messages), tuple(sorted(then.betas)), then.request_effort, then.removals
     )

@@ -1,15 +1,20 @@
 """Asks for one summary and reads the answer: on-demand compaction, an ordinary call, or another model."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..api import features
 from ..api.blocks import is_summary, is_thinking, unsigned_summary
-from ..api.content import Json, as_blocks, text_of, without
-from ..api.params import FORCED
+from ..api.content import Json, as_blocks, is_turn_scoped, text_of, without
+from ..api.params import FORCED, takes_signed_summary
+from ..history.history import positions
+from ..plan.desired import Desired, has_app_text
+from ..plan.plan import Plan
 from ..policy import LONGEST_INSTRUCTIONS, Compaction, Summariser
-from ..wire.request import Request
+from ..records.record import TEXTS, Position, Seen
+from ..wire.request import Request, build
 
 _INSTRUCTIONS = (
     "Summarise the conversation so far, so that it can continue from the summary alone. Keep the user's goals, the "
@@ -26,7 +31,41 @@ class Ask(NamedTuple):
     prompt: str
 
 
-def asking(request: Request, policy: Compaction, *, signed: bool, failures: int) -> Request | Ask:
+class Asking(NamedTuple):
+    step: Request | Ask
+    base_id: str
+    saw: Seen
+    keeps_thinking: bool  # the kept turns' thinking can survive it
+
+
+def asking(plan: Plan, cut: Position, policy: Compaction, replan: Callable[[Desired], Plan]) -> Asking:
+    """For a summary of the messages before `cut`, with as little in view as may later be taken away."""
+    history, desired = plan.history, plan.desired
+    private = desired.options.on_prompt_change != "append"
+    if private and history.summaries_were_retired and not plan.thinking.needs_protection:
+        # This prompt loses text, and with no thinking at stake the summary can do without it.
+        bare = dict.fromkeys(TEXTS, "")
+        plan = replan(replace(desired, system=None, memory_blocks=[], texts=bare, app_messages=(), can_clear=False))
+    request, saw, keeps_thinking = build(plan, stop=cut), plan.seen(), True
+    messages = request.params["messages"]
+    last_user = max((at for at in positions(history.start, cut) if history.turn(at).role == "user"), default=cut)
+    in_view = [m for at, items in plan.appended().items() if last_user < at <= cut for m in items if m.is_turn_scoped]
+    ids = [item.target for item in in_view if has_app_text(item)]
+    will_be_content = desired.prunes and not history.summaries_were_retired
+    if not private or will_be_content or desired.app_message_ids.issuperset(ids):
+        saw = saw._replace(turn_scoped=ids)
+    elif messages[-1]["role"] == "assistant":
+        messages.append({"role": "user", "content": "Go on."})  # which clears them
+    else:
+        while is_turn_scoped(messages[-1]):
+            messages.pop()
+        keeps_thinking = False
+    signed = plan.caps.compaction and takes_signed_summary(desired.params)
+    step = _step(request, policy, signed=signed, failures=next(iter(plan.concessions.compacting.backoff), 0))
+    return Asking(step, plan.first_update.base_id, saw if signed else saw._replace(turn_scoped=()), keeps_thinking)
+
+
+def _step(request: Request, policy: Compaction, *, signed: bool, failures: int) -> Request | Ask:
     """Turn the request for the messages before a cut into one for their summary."""
     params = without(request.params, "context_management", "stop_sequences", "stream", "fallbacks")
     config = without(params.pop("output_config", {}), "format", "task_budget")

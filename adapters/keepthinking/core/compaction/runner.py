@@ -6,19 +6,19 @@ from typing import Any, Literal
 
 from ..api.blocks import is_signed
 from ..api.errors import TOO_BIG, Fault, Problem, classify
-from ..api.params import takes_signed_summary
 from ..history.history import positions
 from ..plan.concessions import Concessions
 from ..plan.placement import ending
-from ..plan.planner import Plan
+from ..plan.plan import Plan
+from ..plan.removal import is_outdated
 from ..policy import Compaction
 from ..records.record import Flag, Position, Summary
 from ..report import Cause, Notice
-from ..wire.request import Request, build
+from ..wire.request import Request
 from . import boundaries, jobs
 from .boundaries import Gauge
 from .jobs import DiscardJob, Jobs, StartJob
-from .request import Ask, asking, block_in, failure_in
+from .request import Ask, Asking, asking, block_in, failure_in
 
 _PIECE = 0.7
 _SHRINKS = 4
@@ -34,7 +34,7 @@ class Compactor:
     policy: Compaction
     jobs: Jobs
     owner: Hashable  # the secret, scope, endpoint, model and instructions
-    plan: Callable[[Concessions], Plan]
+    plan: Callable[..., Plan]  # from concessions, and optionally another `Desired`
     remedy: Callable[[Exception, Request, Plan], Concessions | None]
 
     def run(self, concessions: Concessions) -> Generator[Step, Any, tuple[Concessions, _Failure | None]]:
@@ -53,15 +53,15 @@ class Compactor:
 
         while goal is not None and plan.history.start < goal:
             cut = _first_piece(plan, gauge, goal) if urgent else goal
-            step = self._step(plan, cut)
-            outcome = yield step
+            asked = self._asking(plan, cut)
+            outcome = yield (step := asked.step)
             if isinstance(outcome, Exception) and isinstance(step, Request) and (fault := classify(outcome, step)):
                 shrunk = plan.concessions.compacting.times_shrunk
                 if fault.problem in TOO_BIG and shrunk < _SHRINKS:
                     return (yield from self.run(too_big(fault, plan, cut).progressed(times_shrunk=shrunk + 1)))
                 if fault.problem not in TOO_BIG and self.remedy(outcome, step, plan):
                     return plan.concessions, (outcome, (step, plan))
-            plan = self.plan(_with_outcome(plan, cut, step, outcome, plan.first_update.base_id))
+            plan = self.plan(_with_outcome(plan, cut, asked, outcome))
             if plan.concessions.compacting.backoff:
                 break
         stuck = plan.concessions.compacting.succeeded and paused and plan.waiting
@@ -86,7 +86,7 @@ class Compactor:
             return plan, goal
         if found == "nothing":
             key, replies = jobs.key_for(self.owner, history, goal), jobs.replies_before(history, goal)
-            yield StartJob(key, self._step(plan, goal), plan.first_update.base_id, replies)
+            yield StartJob(key, self._asking(plan, goal), replies)
             notices = (*plan.concessions.compacting.notices, Notice.COMPACTION_STARTED)
             plan = self.plan(plan.concessions.progressed(notices=notices))
         return plan, None
@@ -102,20 +102,23 @@ class Compactor:
             if not job.done and not job.lost:
                 return "running", plan
             yield DiscardJob(key)
-            (_, step, base_id, replies), outcome = job.started, job.outcome
+            (_, asked, replies), outcome = job.started, job.outcome
+            step = asked.step
             if job.lost or (isinstance(step, Request) and isinstance(outcome, Exception) and classify(outcome, step)):
                 return "broken", plan
             # Kept thinking survives only a compaction under the base that it is bound to. Another base will do only
             # if nothing is bound and a record in the key shows that no `forget` came between.
             any_base = jobs.record_at(history, cut) is not None and not plan.thinking.needs_protection
-            if (any_base or base_id == plan.first_update.base_id) and replies == jobs.replies_before(history, cut):
-                return "taken", self.plan(_with_outcome(plan, cut, step, outcome, base_id))
+            fits = (any_base or asked.base_id == plan.first_update.base_id) and replies == jobs.replies_before(
+                history, cut
+            )
+            holds_removed = plan.desired.options.on_prompt_change != "append" and is_outdated(asked.saw, plan.desired)
+            if fits and not holds_removed and not plan.concessions.rewound:
+                return "taken", self.plan(_with_outcome(plan, cut, asked, outcome))
         return "nothing", plan
 
-    def _step(self, plan: Plan, cut: Position) -> Request | Ask:
-        signed = plan.caps.compaction and takes_signed_summary(plan.desired.params)
-        failures = next(iter(plan.concessions.compacting.backoff), 0)
-        return asking(build(plan, stop=cut), self.policy, signed=signed, failures=failures)
+    def _asking(self, plan: Plan, cut: Position) -> Asking:
+        return asking(plan, cut, self.policy, lambda desired: self.plan(plan.concessions, desired))
 
 
 def too_big(fault: Fault, plan: Plan, stop: Position) -> Concessions:
@@ -131,7 +134,7 @@ def too_big(fault: Fault, plan: Plan, stop: Position) -> Concessions:
 
 def _gauge(plan: Plan) -> Gauge:
     limits = {"window": plan.caps.window, "body_limit": plan.caps.body_limit, **plan.concessions.compacting.limits}
-    return Gauge(plan.history, plan.desired.tokens(plan.history), **limits)
+    return Gauge(plan.history, plan.desired_tokens, **limits)
 
 
 def _first_piece(plan: Plan, gauge: Gauge, goal: Position) -> Position:
@@ -143,8 +146,8 @@ def _first_piece(plan: Plan, gauge: Gauge, goal: Position) -> Position:
     return next(small, cuts[0])
 
 
-def _with_outcome(plan: Plan, cut: Position, step: Request | Ask, outcome: Any, base_id: str) -> Concessions:
-    history, progress, block = plan.history, plan.concessions.compacting, block_in(outcome, step)
+def _with_outcome(plan: Plan, cut: Position, asked: Asking, outcome: Any) -> Concessions:
+    history, progress, block = plan.history, plan.concessions.compacting, block_in(outcome, asked.step)
     usage = (outcome.get("usage") or {},) if isinstance(outcome, dict) else ()
     concessions = plan.concessions.progressed(usage=progress.usage + usage)
     if not block or not block.get("content"):
@@ -154,6 +157,8 @@ def _with_outcome(plan: Plan, cut: Position, step: Request | Ask, outcome: Any, 
             notices=(*progress.notices, Notice.COMPACTION_FAILED),
             error=failure_in(outcome),
         )
-    summary = Summary(cut, history.digest(cut), block, base_id if block.get("tool_changes") else "")
+    summary = Summary(cut, history.digest(cut), block, asked.base_id if block.get("tool_changes") else "", asked.saw)
     concessions = concessions.with_summary(summary).progressed(backoff=(), succeeded=True)
-    return concessions if is_signed(block) and plan.caps.prefix_check else concessions.restart(Cause.PLAIN_SUMMARY)
+    if not is_signed(block) or not plan.caps.prefix_check:
+        return concessions.restart(Cause.PLAIN_SUMMARY)
+    return concessions if asked.keeps_thinking else concessions.restart(Cause.TEXT_REMOVED)

@@ -1,11 +1,11 @@
 """A history as `read.py` finds it: the application's turns, and what their records say is still on the wire."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, NewType, cast
+from typing import Any, NamedTuple, NewType, cast
 
-from ..api.blocks import listed_servers, without_mentions
+from ..api.blocks import is_summary, listed_servers, without_mentions
 from ..api.content import Json
 from ..records.digests import short
 from ..records.record import Position, Record, Summary, Update
@@ -73,21 +73,30 @@ class History:
     digests: Sequence[bytes]
     """Of everything before each turn, and then of all of them."""
     unusual: Mapping[Position, Turn]
-    replies: Sequence[Reply]
+    unreadable_at: Position
+    """The last turn whose record didn't open."""
 
+    agent: int
+    """The one that this call is for. All that follows is that agent's alone."""
+    replies: Sequence[Reply]
+    set_aside: frozenset[Position]
+    """The other agents' replies, which go without their thinking."""
+    versions: Mapping[str, tuple[Position, Any]]
+    """By id, where each turn-scoped message is stored, and its content."""
     updates: Sequence[PastUpdate]
     """The base, then each later update."""
     base_since: Position
     """Thinking before this position was made under another base."""
     summary: Summary | None
     summary_made_at: Position
-    threshold_summary_at: Position
-    """The last turn in which the API has put a summary of its own. Claude reads nothing before it."""
+    pruned_summary: Summary | None
+    """The one that has replaced its messages, which makes it content."""
+    threshold_summaries: Mapping[Position, Record | None]
+    """The turns in which the API has put a summary of its own. One that has to be taken as content has no record."""
+    summaries_were_retired: bool
     latest: Found | None
     latest_in_place: Record | None
     """The last record that still follows the messages that it was made after."""
-    unreadable_at: Position
-    """The last turn whose record didn't open."""
 
     @property
     def end(self) -> Position:
@@ -97,6 +106,11 @@ class History:
     def start(self) -> Position:
         """The first position on the wire."""
         return self.summary.cut if self.summary else self.first
+
+    @property
+    def threshold_summary_at(self) -> Position:
+        """Claude reads nothing before it."""
+        return next(reversed([*self.threshold_summaries]), NOWHERE)
 
     @property
     def read_from(self) -> Position:
@@ -114,6 +128,20 @@ class History:
     @cached_property
     def called_tools(self) -> set[str]:
         return {b["name"] for turn in self.turns if turn.calls for b in turn.blocks if b["type"] == "tool_use"}
+
+    @cached_property
+    def last_user_turn(self) -> int:
+        return next((p for p in reversed(positions(self.first, self.end)) if self.turn(p).role == "user"), NOWHERE)
+
+    def without_retirable_summaries(self) -> "History":
+        kept = {position: None for position, record in self.threshold_summaries.items() if record is None}
+        return replace(
+            self, summary=self.pruned_summary, summary_made_at=NOWHERE, threshold_summaries=kept,
+            summaries_were_retired=True,
+        )  # fmt: skip
+
+    def questions_since(self, position: int) -> int:
+        return sum(t.role == "user" and not t.results for t in self.turns[max(position - self.first, 0) :])
 
     def turn(self, position: int) -> Turn:
         return self.turns[position - self.first]
@@ -137,10 +165,12 @@ class History:
         return "".join([turn.tag for turn in self.turns[max(since, len(self.turns) - _RECENT) :]])
 
     def unusual_on_wire(self, base: Json) -> dict[Position, Turn]:
-        """Without their mentions of tools that no longer existed when `base` was frozen."""
+        """Without summaries that aren't in use, or mentions of tools that were gone when `base` was frozen."""
         turns = {position: turn for position, turn in self.unusual.items() if position >= self.start}
         before, tools, servers = base.get("gone") or (0, (), ())
         for position, turn in turns.items():
+            if turn.has_summary and position not in self.threshold_summaries:
+                turn = turns[position] = turn.with_blocks([block for block in turn.blocks if not is_summary(block)])
             if position < before and (turn.found_tools or listed_servers(turn.blocks)):
                 turns[position] = turn.with_blocks(without_mentions(turn.blocks, tools, servers))
         return turns

@@ -1,24 +1,19 @@
-"""Opens the records in a list of turns, and works out which of them still hold.
-
-The application's messages are the authority. A record holds only while the messages before it are the ones that it
-was made after, and the updates before it are the ones that it was built on. That depends only on what comes earlier
-in the list, which is why a longer history always gives a longer request with the same start.
-"""
+"""Opens the records in a list of turns, and gives the history as each agent has it."""
 
 from base64 import urlsafe_b64decode
 from collections.abc import MutableMapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple
 
-from ..api.blocks import is_summary
 from ..api.content import Json
 from ..records import lost_fields
 from ..records.digests import short
-from ..records.record import BASE_ID_LENGTH, Anchor, Position, Record, Summary
-from ..report import Cause
+from ..records.record import Anchor, Position, Record
 from ..seal import Sealer
-from .history import NOWHERE, SUMMARY_HEADING, Break, Found, History, MessageIndex, PastUpdate, Reply
+from .history import SUMMARY_HEADING, History, MessageIndex, Reply
+from .lineage import Lineage, SoFar
 from .turn import Turn
 
 _DIGEST = 12
@@ -31,136 +26,139 @@ class Opened(NamedTuple):
     history_digest: bytes = b""
 
 
-def read(given: Sequence[Turn], sealer: Sealer, opened: MutableMapping[Turn, Opened]) -> History:
-    """`opened` is a cache of the records that earlier calls have opened."""
-    reader = _Reader()
-    for index, turn in enumerate(given):
-        if turn.role == "system":
-            reader.add_system_message(turn)
-        elif turn.stored is not None:
-            found = opened.get(turn)
-            if found is None or found.sealer is not sealer:
-                found = opened[turn] = _open(turn, sealer)
-            reader.add_with_record(index, found.restored or turn, found)
-        elif turn.role != "skip":
-            reader.add(index, turn)
-    prompt_length = next((i for i, turn in enumerate(given) if turn.role in ("user", "assistant")), 0)
-    fields = {name: value for name, value in vars(reader).items() if name in History.__dataclass_fields__}
-    return History(prompt_length=prompt_length, **fields)
+class Histories:
+    """Reads the list once, when it is built."""
 
+    def __init__(self, given: Sequence[Turn], sealer: Sealer, opened: MutableMapping[Turn, Opened]) -> None:
+        """`opened` is a cache of the records that earlier calls have opened."""
+        self._shared = shared = SoFar(digests=[bytes(_DIGEST)])
+        self._prompt: list[Turn] = []
+        self._prompt_length = next((i for i, turn in enumerate(given) if turn.role in ("user", "assistant")), 0)
+        self._app_messages: list[tuple[Position, Turn]] = []
+        self._indexes: list[MessageIndex] = []
+        self._unusual: dict[Position, Turn] = {}
+        self._replies: list[Reply] = []
+        self._threshold_summaries: dict[Position, Record | None] = {}
+        self._lineages: dict[int, Lineage] = {}
+        self._agents: dict[Position, int] = {}  # of each reply that has a record
+        for index, turn in enumerate(given):
+            if turn.role == "system":
+                if (shared.turns or shared.anchor) and not turn.memory:
+                    self._app_messages.append((shared.position, turn))
+                else:
+                    self._prompt.append(turn)
+            elif turn.stored is not None:
+                found = opened.get(turn)
+                if found is None or found.sealer is not sealer:
+                    found = opened[turn] = _open(turn, sealer)
+                self._add_with_record(index, found.restored or turn, found)
+            elif turn.role != "skip":
+                self._add(index, turn)
 
-@dataclass
-class _Reader:
-    """The fields of `History`, as they stand part of the way through the list."""
-
-    prompt: list[Turn] = field(default_factory=list)
-    app_messages: list[tuple[Position, Turn]] = field(default_factory=list)
-    turns: list[Turn] = field(default_factory=list)
-    first: Position = Position(0)
-    indexes: list[MessageIndex] = field(default_factory=list)
-    digests: list[bytes] = field(default_factory=lambda: [bytes(_DIGEST)])
-    unusual: dict[Position, Turn] = field(default_factory=dict)
-    replies: list[Reply] = field(default_factory=list)
-    updates: list[PastUpdate] = field(default_factory=list)
-    base_since: Position = Position(0)
-    summary: Summary | None = None
-    summary_made_at: Position = NOWHERE
-    threshold_summary_at: Position = NOWHERE
-    latest: Found | None = None
-    latest_in_place: Record | None = None
-    unreadable_at: Position = NOWHERE
-
-    position: Position = Position(0)
-    state: str = ""
-    broken: Break | None = None
-
-    def add_system_message(self, turn: Turn) -> None:
-        if (self.turns or self.summary) and not turn.memory:
-            self.app_messages.append((self.position, turn))
-        else:
-            self.prompt.append(turn)
-
-    def add(self, index: int, turn: Turn, record: Record | None = None, in_place: bool = True) -> None:
-        position = self.position
-        if turn.is_unusual:
-            if turn.has_summary and (in_place or not self.turns):
-                self.threshold_summary_at = position
-            elif turn.has_summary:  # it may quote what was edited
-                turn = turn.with_blocks([block for block in turn.blocks if not is_summary(block)])
-            self.unusual[position] = turn
-        if turn.thinking_ids:
-            self.replies.append(Reply(position, turn, record, self.broken if record else None))
-        self.turns.append(turn)
-        self.indexes.append(MessageIndex(index))
-        self.digests.append(sha256(self.digests[-1] + turn.digest).digest()[:_DIGEST])
-        self.position = Position(position + 1)
-
-    def add_with_record(self, index: int, turn: Turn, opened: Opened) -> None:
-        record = opened.record
+    def _add_with_record(self, index: int, turn: Turn, opened: Opened) -> None:
+        shared, record = self._shared, opened.record
         if isinstance(record, Record):
-            in_place = opened.history_digest == self.digests[-1]
-            self.add(index, turn, self._follow(record, in_place), in_place)
-        elif record is None:
-            self.unreadable_at = self.position
-            self.add(index, turn, in_place=False)
-        elif self.turns or self.summary:  # an anchor that doesn't open the history is an ordinary message
-            self.add(index, turn)
+            in_place = opened.history_digest == shared.digests[-1]
+            lineage = self._lineage(record.agent)
+            judged_by = lineage.follow(record, in_place)
+            self._agents[shared.position] = record.agent
+            # The API's summary is content once the start that it stands for is gone, and wrong if that was edited.
+            trimmed = not in_place and not shared.any_in_place and record.position > shared.position
+            if turn.has_summary and (in_place or trimmed or not shared.turns):
+                self._threshold_summaries[shared.position] = record if in_place else None
+            shared.any_in_place |= in_place
+            self._add(index, turn, Reply(shared.position, turn, judged_by, lineage.broken))
+        elif record is None or shared.turns or shared.anchor:  # an anchor counts only if it opens the history
+            shared.unreadable_at = shared.position if record is None else shared.unreadable_at
+            self._add(index, turn)
         else:
-            self.summary, self.state = record.summary, record.state
-            self.updates = [PastUpdate(Position(0), record.state, record.update)] if record.state else []
-            self.digests[0] = opened.history_digest
-            self.position = self.first = record.summary.cut
+            shared.anchor, shared.digests[0] = record, opened.history_digest
+            shared.position = shared.first = record.summary.cut
+            self._lineage(record.agent)
 
-    def _follow(self, record: Record, in_place: bool) -> Record:
-        """Apply what the record says. Returns the record by which its reply's thinking is to be judged."""
-        self._take_summary(record.summary)
-        starts_afresh = record.update.base is not None
-        # After a restart the old prompt is never sent again, even if a message from before the restart is edited.
-        # But a reply that was copied in from another conversation has given up nothing, and restarts nothing here.
-        if in_place or record.given_up or record.summary_id:
-            other_base = self.state and record.parent_state[:BASE_ID_LENGTH] != self.state[:BASE_ID_LENGTH]
-            if starts_afresh or other_base:
-                self.updates, self.state, self.base_since = [], "", self.position
-        if not in_place:
-            self.broken = self.broken or self._blame_edit(record)
-        elif self._same_summary(record) and (starts_afresh or record.parent_state == self.state):
-            if record.update:
-                self.updates.append(PastUpdate(self.position, record.state, record.update))
-            self.state, self.broken = record.state, None
-        elif self.unreadable_at >= 0:
-            self.broken = self.broken or Break(Cause.SECRET_OR_SCOPE_CHANGED, self.unreadable_at)
-        else:
-            self.broken = self.broken or Break(Cause.RECORD_MISSING, self.position)
-        if in_place:
-            self.latest_in_place = record
-        self.latest = Found(self.position, record)
-        if self.broken and not self.state and self._may_be_valid_anyway(record, in_place):
-            self.broken = None
-            return record.untracked
-        return record
+    def _add(self, index: int, turn: Turn, reply: Reply | None = None) -> None:
+        shared, position = self._shared, self._shared.position
+        if turn.is_unusual:
+            self._unusual[position] = turn
+            if turn.has_summary and reply is None:
+                self._threshold_summaries[position] = None
+            shared.opens_with_summary |= turn.has_summary and not shared.turns
+        if turn.thinking_ids:
+            self._replies.append(reply or Reply(position, turn, None, None))
+        self._indexes.append(MessageIndex(index))
+        shared.turns.append(turn)
+        shared.digests.append(sha256(shared.digests[-1] + turn.digest).digest()[:_DIGEST])
+        shared.position = Position(position + 1)
 
-    def _take_summary(self, summary: Summary | None) -> None:
-        start = self.summary.cut if self.summary else self.first
-        covers_a_start = summary and start <= summary.cut <= self.position
-        if summary and covers_a_start and summary.covers == short(self.digests[summary.cut - self.first], 16):
-            self.summary, self.summary_made_at = summary, self.position
+    def _lineage(self, agent: int) -> Lineage:
+        if agent not in self._lineages:
+            self._lineages[agent] = Lineage(self._shared, agent)
+        return self._lineages[agent]
 
-    def _same_summary(self, record: Record) -> bool:
-        # The turns that pruning has kept were made under earlier summaries, which are gone.
-        pruned = self.summary_made_at < 0 < self.first
-        return pruned or record.summary_id == (self.summary.id if self.summary else "")
+    @cached_property
+    def _by_recency(self) -> list[int]:
+        lineages = sorted(self._lineages.values(), key=lambda item: -item.latest.position if item.latest else 1)
+        return [lineage.agent for lineage in lineages]
 
-    def _may_be_valid_anyway(self, record: Record, in_place: bool) -> bool:
-        """Whether the API should judge thinking whose base we don't have."""
-        if in_place:  # only the record with the base is gone, and the prompt may be unchanged
-            return not record.changes_the_wire and not record.summary_id and self.summary is None
-        return self.threshold_summary_at == 0 and record.position > self.position  # the application compacted by hand
+    @property
+    def with_a_base(self) -> list[int]:
+        """The most recent first."""
+        return [agent for agent in self._by_recency if self._lineages[agent].updates]
 
-    def _blame_edit(self, record: Record) -> Break:
-        if self.latest_in_place is None and record.position > self.position:
-            anchor_shut = self.unreadable_at == 0 and self.turns[0].role == "user"
-            return Break(Cause.SECRET_OR_SCOPE_CHANGED if anchor_shut else Cause.HISTORY_TRIMMED, self.first)
-        return Break(Cause.HISTORY_EDITED, self.latest_in_place.position if self.latest_in_place else self.first)
+    @property
+    def unused_agent(self) -> int:
+        return max(self._lineages, default=-1) + 1
+
+    @cached_property
+    def latest(self) -> History:
+        return self._history(next(iter(self._by_recency), 0))
+
+    def of(self, agent: int) -> History:
+        return self.latest if agent == self.latest.agent else self._history(agent)
+
+    def _history(self, agent: int) -> History:
+        shared, lineage = self._shared, self._lineages.get(agent) or Lineage(self._shared, agent)
+        set_aside = self._others_replies(agent) if self._lineages.keys() - {agent} else frozenset()
+        return History(
+            prompt=self._prompt,
+            app_messages=self._app_messages,
+            turns=shared.turns,
+            first=shared.first,
+            indexes=self._indexes,
+            prompt_length=self._prompt_length,
+            digests=shared.digests,
+            unusual=self._unusual,
+            unreadable_at=shared.unreadable_at,
+            agent=agent,
+            replies=[reply for reply in self._replies if reply.position not in set_aside]
+            if set_aside
+            else self._replies,
+            set_aside=set_aside,
+            versions=lineage.versions,
+            updates=lineage.updates,
+            base_since=lineage.base_since,
+            summary=lineage.summary,
+            summary_made_at=lineage.summary_made_at,
+            pruned_summary=shared.anchor.summary if shared.anchor else None,
+            threshold_summaries={
+                position: record
+                for position, record in self._threshold_summaries.items()
+                if record is None or (record.agent == agent and position >= lineage.retired_before)
+            },
+            summaries_were_retired=lineage.retired_before >= 0,
+            latest=lineage.latest,
+            latest_in_place=lineage.latest_in_place,
+        )
+
+    def _others_replies(self, agent: int) -> frozenset[Position]:
+        """A reply with no record, or whose agent's base is gone, falls to the agent that answered next."""
+        known, owner, others = {agent, *self.with_a_base}, agent, set()
+        for position in sorted({*self._agents, *(reply.position for reply in self._replies)}, reverse=True):
+            if self._agents.get(position) in known:
+                owner = self._agents[position]
+            if owner != agent:
+                others.add(position)
+        return frozenset(others)
 
 
 def _open(turn: Turn, sealer: Sealer) -> Opened:

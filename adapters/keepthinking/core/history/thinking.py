@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..records.record import Flag, Position, model_tag
@@ -68,6 +68,14 @@ class Thinking:
     def without_bound(self, cause: Cause, *, unbound_too: bool = False) -> "Thinking":
         return self.without({at: 0 for at, reply in self.sent.items() if unbound_too or is_bound(reply)}, cause)
 
+    def moved_to(self, history: History) -> "Thinking":
+        """For the same turns with other summaries or updates. Thinking that a summary had covered doesn't return."""
+        if history.read_from >= self.history.read_from:
+            return replace(self, history=history)
+        covered = {reply.position: 0 for reply in history.replies if reply.position < self.history.read_from}
+        sent = {position: reply for position, reply in self.sent.items() if position not in covered}
+        return Thinking(history, sent, {**self.given_up, **covered}, self.lost)
+
     def without_unverified(self) -> "Thinking":
         """A block is damaged. The error can't be trusted to say which, but records vouch for the earliest ones."""
         first = next((reply.position for reply in self.read if reply.record is None), NOWHERE)
@@ -130,7 +138,7 @@ def _valid_runs(
     if not allowed or record is None:
         return allowed, broken
     if not record.flags or not (Flag.UNBOUND in record.flags or Flag.UNTRACKED in record.flags):
-        if broken or position < history.base_since:
+        if broken or (position < history.base_since and not record.unstored):
             return 0, broken or Break(Cause.RECORD_MISSING, history.base_since)
         follows = record.previous_thinking_id
         if previous_id and follows != previous_id and follows not in accepted_gaps:

@@ -11,6 +11,11 @@ from ..api.content import Json, as_blocks, is_blank, is_json
 from ..records.digests import canonical, digest, name_of, short
 
 Role = Literal["system", "user", "assistant", "skip"]
+Memory = Literal["", "system", "user", "user_only"]
+"""Marks stored memory, which others can edit, by where it first goes. Additions always go as user content.
+
+A part that keeps changing goes in a turn-scoped system message, unless the application keeps it to the user's turn.
+"""
 
 _ORDINARY = {"text", "thinking", "tool_use", "tool_result"}
 _UNUSUAL = {"compaction", "fallback", "mcp_tool_listing", rules.PAUSE}
@@ -52,8 +57,7 @@ class Turn:
     """The framework's format can drop fields of a block, which the record puts back."""
     other_reading: list[Json] | None = None
     """Where the framework holds two copies of the content and they disagree, the second."""
-    memory: Literal["", "system", "user"] = ""
-    """Stored memory, which others can edit, and where it first goes. Its changes always go as user content."""
+    memory: Memory = ""
     unbound: bool = False
     """Its thinking is known to come from a model that doesn't bind it."""
 
@@ -67,7 +71,7 @@ class Turn:
         fields: Json | None = None,
         may_lack_fields: bool = False,
         other_reading: list[Json] | None = None,
-        memory: Literal["", "system", "user"] = "",
+        memory: Memory = "",
         unbound: bool = False,
     ) -> "Turn":
         blocks = given = as_blocks(content)

@@ -7,8 +7,11 @@ from typing import Any
 
 from ..api.content import Json
 from ..history.thinking import Thinking
-from ..records.record import Summary
+from ..prompt.diff import Span
+from ..records.record import Kind, Summary
 from ..report import Cause, Notice
+from .delivered import Delivered
+from .texts import Comparison
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,26 @@ class Compacting:
 
 
 @dataclass(frozen=True)
+class Review:
+    """What `removal.py` has found out, for the planner."""
+
+    changing: Mapping[Kind, Sequence[Span]] = field(default_factory=dict)  # the parts of the desired texts
+    removals: Mapping[str, int] = field(default_factory=dict)  # as in `Update`
+    compared: Mapping[Kind, Comparison] = field(default_factory=dict)
+    before: Delivered | None = None  # as the last call left it
+
+
+@dataclass(frozen=True)
 class Concessions:
     thinking: Thinking
     """What is still sent."""
     restarted: Cause | None = None
     """Why the stored base has been given up."""
+    rewound: bool = False
+    """The latest updates have been given up."""
+    retired: bool = False
+    """The stored summaries have been given up."""
+    review: Review = field(default_factory=Review)
     summary: Summary | None = None
     """Replaces the stored one: this call has made it, or has had to turn that one into text."""
     compacting: Compacting = field(default_factory=Compacting)
@@ -46,20 +64,28 @@ class Concessions:
     def restart(self, cause: Cause, *, unbound_too: bool = False) -> "Concessions":
         return replace(self, thinking=self.thinking.without_bound(cause, unbound_too=unbound_too), restarted=cause)
 
+    def rewind(self, kept: int, cause: Cause) -> "Concessions":
+        """Keep only so many updates, and only the thinking that was made before the next."""
+        history = self.thinking.history
+        since = history.updates[kept].position
+        thinking = self.thinking.without({at: 0 for at in self.thinking.sent if at >= since}, cause)
+        return replace(self, thinking=thinking.moved_to(replace(history, updates=history.updates[:kept])), rewound=True)
+
     def with_summary(self, summary: Summary) -> "Concessions":
         history = replace(self.thinking.history, summary=summary)
-        return replace(self, summary=summary, thinking=replace(self.thinking, history=history))
+        return replace(self, summary=summary, thinking=self.thinking.moved_to(history))
 
     def with_summary_as_text(self) -> "Concessions":
         """For good, because later thinking is bound to the form that the summary has."""
         assert self.thinking.history.summary is not None
         return self.with_summary(self.thinking.history.summary.unsigned()).restart(Cause.PLAIN_SUMMARY)
 
-    def carried_to(self, thinking: Thinking) -> "Concessions":
+    def carried_to(self, reread: "Concessions") -> "Concessions":
         """For the same history with some of its content edited. A summary that has been paid for stays in use."""
-        moved = replace(self, thinking=thinking)
+        kept = ("compacting", "refused", "no_tool_changes", "drop_block", "mismatched")
+        moved = replace(reread, **{name: getattr(self, name) for name in kept})
         if self.summary:
-            moved = moved.with_summary(replace(self.summary, covers=thinking.history.digest(self.summary.cut)))
+            moved = moved.with_summary(replace(self.summary, covers=moved.thinking.history.digest(self.summary.cut)))
         return moved.restart(self.restarted) if self.restarted else moved
 
     def progressed(self, **changes: Any) -> "Concessions":

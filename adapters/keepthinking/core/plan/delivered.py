@@ -1,19 +1,35 @@
 """What Claude has been told so far: the result of the base and of every update that is still on the wire."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol
 
 from ..api import features
-from ..api.blocks import estimate_tokens, tool_changes
+from ..api.blocks import estimate_tokens, measure, tool_changes
+from ..api.capabilities import Capabilities
 from ..api.content import Json, as_blocks
 from ..api.features import Feature
-from ..caches import Cache
-from ..history.history import NOWHERE, PastUpdate
-from ..records.record import Appended, Kind, Position, Update
-from . import prompt
-from .desired import split
-from .system_messages import place_of
+from ..api.params import takes_signed_summary
+from ..caches import Cache, Converter
+from ..history.history import NOWHERE, History
+from ..prompt.text import Text, normal, source_of, spliced
+from ..records import format1
+from ..records.record import FROM_BASE, TEXTS, Appended, Kind, Position, Update
+from .desired import Desired, texts_of
 from .toolbox import MCP, Toolbox, Tools, key_of
+
+
+class Caches(Protocol):
+    tools: Converter[Tools]
+    delivered: "Cache[Delivered]"
+
+
+class Repeat(NamedTuple):
+    """Of a turn-scoped message that each request has had since `first`."""
+
+    first: Position
+    last: Position
+    times: int
 
 
 @dataclass(frozen=True)
@@ -28,14 +44,21 @@ class Summarised:
 
 @dataclass(frozen=True)
 class Delivered:
-    prompt: str | None
-    """None once a summary has swallowed a change, so that it must be restated. Likewise `memory`."""
-    memory: str | None
+    base_texts: Mapping[Kind, str]
+    texts: Mapping[Kind, Text]
     toolbox: Toolbox
     tokens: int
     """Of the prompts, tools and system messages that Claude reads, current or not."""
+    swallowed: frozenset[Kind] = frozenset()
+    """A summary covers a change to these texts, so all that differs from the base must be restated."""
+    has_leftovers: bool = False
+    """Text that was taken away may still be readable, because of `append` or an earlier release."""
     app_messages: tuple[Appended, ...] = ()
-    edits_explained: bool = False
+    repeats: Mapping[str, Repeat] = field(default_factory=dict)
+    cleared_bytes: int = 0
+    removals: Mapping[str, int] = field(default_factory=dict)
+    request_effort: str = ""
+    message_effort: str = ""
     last_reference: Position = NOWHERE
     """Of the last change that refers to a tool defined by value. A summary mustn't part the two."""
     adds_twice: bool = False
@@ -46,19 +69,47 @@ class Delivered:
     betas: frozenset[str] = frozenset()
 
     def after(self, update: Update, summarised: Summarised) -> "Delivered":
-        now = self
-        if update.deferred or update.betas:
-            now = replace(now, toolbox=now.toolbox.declaring(update.deferred), betas=now.betas.union(update.betas))
+        now = replace(
+            self,
+            toolbox=self.toolbox.declaring(update.deferred),
+            betas=self.betas.union(update.betas),
+            removals=update.removals or self.removals,
+            request_effort=update.effort or self.request_effort,
+            repeats={m.target: self._repeat(m) for m in update.messages if m.is_turn_scoped},
+        )
         for message in update.messages:
-            if message.position > summarised.cut and message.content and message.kind != Kind.MEMORY:
-                now = now.needing(as_blocks(message.content), features.SYSTEM_MESSAGES)
-            if message.position > max(summarised.cut, summarised.unread):
+            is_read = message.position > max(summarised.cut, summarised.unread)
+            if message.kind in TEXTS:
+                now = now._with_text(message, is_read=is_read)
+            if message.position > summarised.cut and is_system_message(message):
+                now = now.needing(as_blocks(message.content), *_features_of(message))
+            if message.is_turn_scoped:
+                size = measure(as_blocks(message.content)).bytes if message.position > summarised.cut else 0
+                now = replace(now, cleared_bytes=now.cleared_bytes + size)
+            elif is_read:
                 now = now._reading(message)
-            elif message.kind == Kind.PROMPT:
-                now = replace(now, prompt=None)
-            elif message.kind == Kind.MEMORY:
-                now = replace(now, memory=None)
         return now
+
+    def _repeat(self, message: Appended) -> Repeat:
+        first, _, times = self.repeats.get(message.target) or (message.position, NOWHERE, 0)
+        return Repeat(first, message.position, times + 1)
+
+    def _with_text(self, message: Appended, *, is_read: bool) -> "Delivered":
+        kind, content = message.kind, message.content or ""
+        text, swallowed, leftovers = self.texts[kind], self.swallowed, self.has_leftovers
+        if isinstance(content, list):
+            if kind not in swallowed or format1.restates_all(content):
+                text, swallowed = Text(normal(format1.apply(text.lasting[:-1], content))), swallowed - {kind}
+            leftovers = True
+        elif message.is_turn_scoped:
+            text = Text(text.lasting, tuple((splice[0], source_of(splice, content)) for splice in message.splices))
+        else:
+            old = self.base_texts[kind] if message.target == FROM_BASE else text.lasting
+            text = Text(spliced(old, message.splices, content), text.parts)
+            swallowed -= {kind} if message.target == FROM_BASE else set()
+        if not is_read and not message.is_turn_scoped:
+            swallowed |= {kind}
+        return replace(self, texts={**self.texts, kind: text}, swallowed=swallowed, has_leftovers=leftovers)
 
     def needing(self, blocks: Sequence[Json], *more: Feature) -> "Delivered":
         """With what the endpoint has to take if these blocks are on the wire."""
@@ -72,15 +123,15 @@ class Delivered:
     def _reading(self, message: Appended) -> "Delivered":
         blocks = as_blocks(message.content)
         tokens = self.tokens + estimate_tokens(blocks)
-        if message.kind == Kind.PROMPT:
-            explained = self.edits_explained or blocks[0]["text"] == prompt.INSTRUCTIONS.edits
-            return replace(self, tokens=tokens, prompt=prompt.apply(self.prompt, blocks), edits_explained=explained)
-        if message.kind == Kind.MEMORY:
-            return replace(self, tokens=tokens, memory=prompt.apply(self.memory, blocks))
         sent, toolbox = self.app_messages, self.toolbox
+        if message.kind in TEXTS:
+            return replace(self, tokens=tokens)
+        if message.kind == Kind.EFFORT:
+            return replace(self, message_effort=message.fields["output_config"]["effort"])
         if message.kind == Kind.WITHDRAWAL:
             index = next((i for i, item in enumerate(sent) if place_of(item) == message.target), len(sent))
-            return replace(self, tokens=tokens, app_messages=sent[:index] + sent[index + 1 :])
+            left = sent[:index] + sent[index + 1 :] if message.target else ()
+            return replace(self, tokens=tokens, app_messages=left, has_leftovers=self.has_leftovers or bool(blocks))
         added = [key_of(b["tool"]) for b in blocks if b["type"] == "tool_addition" and "definition" not in b["tool"]]
         refers = any(key in toolbox.by_value and key not in toolbox.declared for key in added)
         return replace(
@@ -93,37 +144,63 @@ class Delivered:
         )
 
 
-def replay(updates: Sequence[Update], summarised: Summarised, read_tools: Callable[[list[Json]], Tools]) -> Delivered:
+def place_of(message: Appended) -> str:
+    return f"{message.target}@{message.position}"
+
+
+def is_system_message(message: Appended) -> bool:
+    """Memory that stays on the wire goes as user content, and a message without content only keeps a note for us."""
+    lasting_memory = message.kind == Kind.MEMORY and not message.is_turn_scoped
+    return message.kind == Kind.EFFORT or (bool(message.content) and not lasting_memory)
+
+
+def _features_of(message: Appended) -> list[Feature]:
+    fields = [features.MESSAGE_FIELDS[name] for name in message.fields if name in features.MESSAGE_FIELDS]
+    return [features.SYSTEM_MESSAGES, *fields, *([features.MESSAGE_EFFORT] if message.kind == Kind.EFFORT else ())]
+
+
+def summarised_in(history: History, start: Update, desired: Desired, caps: Capabilities) -> Summarised:
+    summary, unread = history.summary, history.threshold_summary_at
+    if summary is None:
+        return Summarised(unread=unread)
+    changes = summary.block.get("tool_changes") or ()
+    # The tool changes in a summary lead on from the `tools` that it was made under, and from no others.
+    fits = not changes or (caps.tool_changes == "value" and summary.base_id == start.base_id)
+    if fits and summary.signed and caps.compaction and takes_signed_summary(desired.params):
+        return Summarised(summary.cut, unread, changes, summary.id)
+    return Summarised(summary.cut, unread)
+
+
+def replay(updates: Sequence[Update], summarised: Summarised, caches: Caches) -> Delivered:
     base = updates[0].base or {}
-    _, toolbox, tokens = read_tools(base["tools"])  # the same objects as `Desired` has, which compare at once
+    _, toolbox, tokens = caches.tools(base["tools"])  # the same objects as `Desired` has, which compare at once
     tokens += estimate_tokens([*as_blocks(base["system"]), *summarised.tool_changes])
     servers = frozenset(key for key in toolbox.declared if key.startswith(MCP))
     for update in updates:  # the summary's tool changes may name any deferred entry
         toolbox = toolbox.declaring(update.deferred)
     if summarised.unread < summarised.cut:
         toolbox = toolbox.after(summarised.tool_changes)
-    delivered = Delivered(*split(base["system"], base["data"]), toolbox, tokens, servers=servers)
+    texts = texts_of(base["system"], base["data"])
+    delivered = Delivered(texts, {kind: Text(text) for kind, text in texts.items()}, toolbox, tokens, servers=servers)
     delivered = delivered.needing(summarised.tool_changes)
     for update in updates:
         delivered = delivered.after(update, summarised)
     return delivered
 
 
-def recall(
-    past: Sequence[PastUpdate],
-    summarised: Summarised,
-    read_tools: Callable[[list[Json]], Tools],
-    cache: Cache[Delivered],
-) -> Delivered:
-    """As `replay`. A state's id follows from its content, so an earlier call's result is a shortcut."""
+def recall(history: History, desired: Desired, caps: Capabilities, caches: Caches) -> Delivered:
+    """After the history's updates. A state's id follows from its content, so an earlier result is a shortcut."""
+    past, summarised = history.updates, summarised_in(history, history.updates[0].update, desired, caps)
     done, delivered = len(past), None
-    while done and (delivered := cache.get((past[done - 1].state, summarised))) is None:
+    while done and (delivered := caches.delivered.get((past[done - 1].state, summarised))) is None:
         done -= 1
     if delivered is None:
-        delivered = replay([item.update for item in past], summarised, read_tools)
+        delivered = replay([item.update for item in past], summarised, caches)
+    elif done == len(past):
+        return delivered
     else:
         for item in past[done:]:
             delivered = delivered.after(item.update, summarised)
     entries = len(delivered.toolbox.declared) + len(delivered.app_messages)
-    weight = 2_000 + len(delivered.prompt or "") + len(delivered.memory or "") + 200 * entries
-    return cache.put((past[-1].state, summarised), delivered, weight)
+    weight = 2_000 + 2 * sum(len(text.whole) for text in delivered.texts.values()) + 200 * entries
+    return caches.delivered.put((past[-1].state, summarised), delivered, weight)

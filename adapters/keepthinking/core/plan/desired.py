@@ -5,18 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..api import features
-from ..api.blocks import CHANGES, estimate_tokens, tool_changes
+from ..api.blocks import CHANGES, tool_changes
 from ..api.capabilities import Capabilities
-from ..api.content import Json, as_blocks, is_blank, text_of, unmarked
+from ..api.content import TURN_SCOPED, Json, as_blocks, is_blank, is_turn_scoped, text_of, unmarked
 from ..api.params import FORCED, THINKING_ON
-from ..history.history import History
+from ..history.history import History, positions
 from ..history.turn import Turn
 from ..options import Options
+from ..prompt.text import Text, normal
 from ..records.digests import short
 from ..records.record import Appended, Kind, Position
 from .placement import ending
-from .system_messages import ASKS_FOR_CALL, to_state
 from .toolbox import Toolbox, Tools
+
+ASKS_FOR_CALL = "!"
+"""Starts the id of the message that stands in for a forced tool. It is ours, so its end is no removal."""
 
 
 @dataclass(frozen=True)
@@ -26,26 +29,24 @@ class Desired:
     system: str | list[Json] | None
     memory_blocks: list[int]
     """The indexes of the blocks of `system` that are stored memory."""
-    prompt: str
-    memory: str
+    texts: Mapping[Kind, str]
+    """Of the prompt and the memory."""
     app_messages: Sequence[Appended]
+    app_message_ids: frozenset[str]
+    """With those that the application still stores, but has asked us to clear."""
     marked_app_messages: Mapping[str, list[Json]]
     """By id, the content of those that have a cache marker."""
     tools: list[Json]
     toolbox: Toolbox
     tool_choice: Json | None
-    fits_in_base: bool
-    """`system` and `tools` say all of it."""
     base_tokens: int
     window: int
+    can_clear: bool
+    """Turn-scoped messages may be sent."""
 
-    def stated(self, history: History) -> list[Appended]:
-        """`app_messages`, less the older ones for which a summary now has to stand."""
-        summarised = max(history.start if history.summary else -1, history.threshold_summary_at)
-        return to_state(self.app_messages, summarised, self.window)
-
-    def tokens(self, history: History) -> int:
-        return self.base_tokens + sum(estimate_tokens(as_blocks(item.content)) for item in self.stated(history))
+    @property
+    def prunes(self) -> bool:
+        return getattr(self.options.compaction, "prune", False)
 
     def may_run(self, call: Json) -> bool:
         toolbox, name = self.toolbox, call["name"]
@@ -53,20 +54,31 @@ class Desired:
             return any("name" not in tool for tool in toolbox.offered.values())
         return name in toolbox.offered or (name in toolbox.declared and name not in toolbox.removed)
 
-    def base(self) -> Json:
+    def base(self, texts: Mapping[Kind, Text]) -> Json:
+        """`system` and `tools`, without the changing parts of `texts`."""
         system = [unmarked(block) for block in self.system] if isinstance(self.system, list) else self.system
-        return {"system": system, "tools": list(self.toolbox.declared.values()), "data": self.memory_blocks}
+        memory_blocks = self.memory_blocks
+        if any(text.parts for text in texts.values()):  # all the memory that stays then goes as user content
+            system, memory_blocks = texts[Kind.PROMPT].lasting.strip() or None, []
+        return {"system": system, "tools": list(self.toolbox.declared.values()), "data": memory_blocks}
+
+
+def has_app_text(message: Appended) -> bool:
+    """Whether the message has words of the application's, as opposed to ours or to tool changes alone."""
+    return bool(text_of(message.content)) and not message.target.startswith(ASKS_FOR_CALL)
 
 
 def desire(
     history: History, params: Json, options: Options, caps: Capabilities, read_tools: Callable[[list[Json]], Tools]
 ) -> Desired:
-    leading = [turn for turn in history.prompt if turn.memory != "user"]
-    user_memory = [turn for turn in history.prompt if turn.memory == "user"]
+    leading = [turn for turn in history.prompt if turn.memory in ("", "system")]
+    user_memory = [turn for turn in history.prompt if turn.memory in ("user", "user_only")]
     if params.get("system"):
         leading = [Turn.of("system", params["system"]), *(turn for turn in leading if turn.memory)]
     tool_choice, ask = _softened(params, caps)
     later = [*history.app_messages, *([(history.end, ask)] if ask else ())]
+    lapsed = [(position, turn) for position, turn in later if turn.fields and _has_lapsed(history, position, turn)]
+    later = [item for item in later if item not in lapsed] if lapsed else later
     # Where no system message can be sent, the application's later ones join the prompt.
     joins_prompt = not caps.system_messages or (bool(history.app_messages) and ending(history) == "closed")
 
@@ -82,19 +94,36 @@ def desire(
     if joins_prompt:
         leading, later = [*leading, *(turn for _, turn in later)], []
     system, memory_blocks = _system(leading)
-    prompt, memory_in_system = split(system, memory_blocks)
-    memory = "\n".join(filter(None, [memory_in_system, *(text_of(turn.blocks) for turn in user_memory)]))
+    texts = texts_of(system, memory_blocks)
+    texts[Kind.MEMORY] += "".join(normal(text_of(turn.blocks)) for turn in user_memory)
     app_messages, marked = _app_messages(later, ask, with_tool_changes=not flatten)
+    all_messages = [*app_messages, *_app_messages(lapsed, ask, with_tool_changes=not flatten)[0]]
     desired = Desired(
-        params, options, system, memory_blocks, prompt, memory, app_messages, marked, tools, toolbox, tool_choice,
-        fits_in_base=memory == memory_in_system and not later,
+        params=params,
+        options=options,
+        system=system,
+        memory_blocks=memory_blocks,
+        texts=texts,
+        app_messages=app_messages,
+        app_message_ids=frozenset(message.target for message in all_messages),
+        marked_app_messages=marked,
+        tools=tools,
+        toolbox=toolbox,
+        tool_choice=tool_choice,
         base_tokens=tool_tokens + sum(turn.size.tokens for turn in leading + user_memory),
         window=caps.window,
-    )  # fmt: skip
+        can_clear=caps.prefix_check and caps.system_messages and caps.clear_at and options.on_mismatch != "monitor",
+    )
     forced = params["tool_choice"].get("name") if ask else None
     if forced and not desired.may_run({"name": forced}) and not params.get("mcp_servers"):
         raise ValueError(f"tool_choice forces {forced!r}, which isn't one of this call's tools.")
     return desired
+
+
+def _has_lapsed(history: History, position: Position, turn: Turn) -> bool:
+    """Whether the application's own turn-scoped message has been answered, and a user message has followed."""
+    answered = (history.turn(at).role == "assistant" for at in positions(position, history.last_user_turn))
+    return is_turn_scoped(turn.fields) and any(answered)
 
 
 def _softened(params: Json, caps: Capabilities) -> tuple[Json | None, Turn | None]:
@@ -105,7 +134,7 @@ def _softened(params: Json, caps: Capabilities) -> tuple[Json | None, Turn | Non
         return choice, None
     tool = f"the {json.dumps(choice['name'])} tool" if "name" in choice else "one of the tools"
     auto = {key: value for key, value in choice.items() if key != "name"} | {"type": "auto"}
-    return auto, Turn.of("system", f"Respond by calling {tool}, not in text alone.")
+    return auto, Turn.of("system", f"Respond by calling {tool}, not in text alone.", fields=TURN_SCOPED)
 
 
 def _system(turns: list[Turn]) -> tuple[str | list[Json] | None, list[int]]:
@@ -130,13 +159,13 @@ def _app_messages(
     return messages, marked
 
 
-def split(system: str | list[Json] | None, memory_blocks: list[int]) -> tuple[str, str]:
-    """The text of the instructions, and that of the memory among them."""
-    if not memory_blocks:
-        return text_of(system), ""
+def texts_of(system: str | list[Json] | None, memory_blocks: list[int]) -> dict[Kind, str]:
     blocks = as_blocks(system)
     instructions = [block for index, block in enumerate(blocks) if index not in memory_blocks]
-    return text_of(instructions), text_of([blocks[index] for index in memory_blocks])
+    return {
+        Kind.PROMPT: normal(text_of(instructions)),
+        Kind.MEMORY: normal(text_of([blocks[i] for i in memory_blocks])),
+    }
 
 
 def _is_text(block: Json) -> bool:

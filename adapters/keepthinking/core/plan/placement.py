@@ -41,10 +41,11 @@ def sendable(history: History, messages: list[Appended]) -> list[Appended]:
     """Those that can be sent now. The others have to wait."""
     last, asked = _last(history), _last(history, "assistant")
     if ending(history) != "open":
-        return [message for message in messages if last and last.message and may_follow(last.message, message)]
+        lasting = [message for message in messages if not message.is_turn_scoped and message.kind != Kind.EFFORT]
+        return [message for message in lasting if last and last.message and may_follow(last.message, message)]
     # While a server tool waits for a client's result, the user turn may hold nothing but results.
     if last and asked and asked.calls and (last is asked or last.only_results):
         from_code = any(block.get("caller", {}).get("type", "direct") != "direct" for block in asked.blocks)
         if asked.open_server_calls or from_code:
-            return [message for message in messages if message.kind != Kind.MEMORY]
+            return [message for message in messages if message.kind != Kind.MEMORY or message.is_turn_scoped]
     return messages

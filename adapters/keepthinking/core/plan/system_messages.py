@@ -1,62 +1,84 @@
-"""The application's own system messages: which to send, to send again, and to withdraw."""
+"""The application's own system messages: which stay on the wire, which last for one request, which are withdrawn."""
 
 from collections.abc import Sequence
 
-from ..api.blocks import estimate_tokens
-from ..api.content import as_blocks, text_of
+from ..api.blocks import estimate_tokens, tool_changes
+from ..api.content import TURN_SCOPED, as_blocks, text_of, without
 from ..history.history import History
+from ..prompt.wording import WITHDRAWAL
 from ..records.record import Appended, Kind
-from . import prompt
+from .delivered import Delivered, place_of
+from .desired import Desired
+from .texts import has_settled
 
 _RESTATED = 16_000  # tokens; without a limit, a system message stored on every turn would defeat compaction
-ASKS_FOR_CALL = "!"
-"""Starts the name of the message that stands in for a forced tool. It is ours, so withdrawing it is no new prompt."""
 
 
-def to_state(desired: Sequence[Appended], summarised: int, window: int) -> list[Appended]:
-    """Those that Claude is to have verbatim. Of the ones up to position `summarised`, that is the newest that fit."""
-    if not desired or desired[0].position > summarised:
-        return list(desired)
-    room, older = min(_RESTATED, window // 10), {}
-    for message in reversed([message for message in desired if message.position <= summarised]):
+def stated(history: History, desired: Desired) -> list[Appended]:
+    """Those that Claude is to have verbatim. Of the ones that a summary covers, that is the newest that fit."""
+    messages, summarised = (
+        desired.app_messages,
+        max(history.start if history.summary else -1, history.threshold_summary_at),
+    )
+    if not messages or messages[0].position > summarised:
+        return list(messages)
+    room, older = min(_RESTATED, desired.window // 10), {}
+    for message in reversed([message for message in messages if message.position <= summarised]):
         if message.target not in older:
             if (room := room - estimate_tokens(as_blocks(message.content))) < 0:
                 break
             older[message.target] = message
-    return [*reversed(older.values()), *(message for message in desired if message.position > summarised)]
+    return [*reversed(older.values()), *(message for message in messages if message.position > summarised)]
+
+
+def sorted_by_life(
+    history: History, desired: Desired, earlier: Delivered | None, *, was_removed: bool
+) -> tuple[list[Appended], list[Appended]]:
+    """The messages that are to stay on the wire, and those for this request alone.
+
+    One that ends the request may not be stored, so it stays only once it has come back. After the application has
+    taken one away, that goes for every new one until it has settled.
+    """
+    staying = {message.target for message in earlier.app_messages} if earlier else None
+    lasting, passing, doubtful = [], [], False
+    for message in stated(history, desired):
+        if not desired.can_clear:
+            lasting.append(message._replace(fields=without(message.fields, "clear_at")))
+        elif message.is_turn_scoped:
+            passing.append(message._replace(position=history.end))
+        elif (
+            message.fields or message.target in desired.marked_app_messages or tool_changes(as_blocks(message.content))
+        ):
+            lasting.append(message)
+        else:
+            known = staying is None or message.target in staying
+            new = was_removed and not known and not (earlier and has_settled(message, earlier, history))
+            doubtful |= new or message.position == history.end  # and so are all after it, to keep their order
+            if doubtful:
+                passing.append(message._replace(position=history.end, fields=TURN_SCOPED))
+            if not doubtful or (known and staying and message.position < history.end):
+                lasting.append(message)
+    return lasting, passing
 
 
 def difference(history: History, delivered: Sequence[Appended], desired: Sequence[Appended]) -> list[Appended]:
-    """The messages after which the same messages hold, in the same order: a later one wins a conflict."""
+    """What to append so that the same messages hold, in the same order: a later one wins a conflict."""
     last_desired = {message.target: index for index, message in enumerate(desired)}
     matches: list[int] = []  # into `delivered`, for the first few that are desired
-    for index, sent in enumerate(delivered):
-        if len(matches) < len(desired) and _serves(history, sent, desired[len(matches)]):
-            matches.append(index)
-        elif sent.target in last_desired:  # a repeat can't be withdrawn, so what should follow it is sent again
-            del matches[last_desired[sent.target] + 1 :]
-    matched = set(matches)
-    unmatched = [sent for index, sent in enumerate(delivered) if index not in matched]
-    others = [text_of(message.content) for message in desired] if unmatched else []
-    messages = []
-    for sent in unmatched:
-        text = "" if sent.target in last_desired else text_of(sent.content)
-        messages.append(
-            Appended(history.end, Kind.WITHDRAWAL, text and prompt.withdrawal(text, others), place_of(sent))
-        )
-    return messages + [message._replace(position=history.end) for message in desired[len(matches) :]]
-
-
-def place_of(message: Appended) -> str:
-    return f"{message.target}@{message.position}"
-
-
-def any_withdrawn(delivered: Sequence[Appended], desired: Sequence[Appended]) -> bool:
-    names = {message.target for message in desired}
-    return any(message.target not in names and not message.target.startswith(ASKS_FOR_CALL) for message in delivered)
+    if any(sent.target not in last_desired and text_of(sent.content) for sent in delivered):
+        dropped = [Appended(history.end, Kind.WITHDRAWAL, WITHDRAWAL)]
+    else:
+        for index, sent in enumerate(delivered):
+            if len(matches) < len(desired) and _serves(history, sent, desired[len(matches)]):
+                matches.append(index)
+            elif sent.target in last_desired:  # a repeat is out of its order, so what should follow it is sent again
+                del matches[last_desired[sent.target] + 1 :]
+        unmatched = sorted({*range(len(delivered))} - {*matches})
+        dropped = [Appended(history.end, Kind.WITHDRAWAL, "", place_of(delivered[index])) for index in unmatched]
+    return dropped + [message._replace(position=history.end) for message in desired[len(matches) :]]
 
 
 def _serves(history: History, sent: Appended, desired: Appended) -> bool:
-    """A reminder that the application moves along is sent once for each question, not for each tool step."""
-    since = (history.turn(position) for position in range(max(sent.position, history.first), desired.position))
-    return sent.target == desired.target and not any(turn.role == "user" and not turn.results for turn in since)
+    """Without `clear_at`, a reminder that moves along is sent once for each question, not for each tool step."""
+    since = history.between(min(max(sent.position, history.first), desired.position), desired.position)
+    return sent.target == desired.target and not any(turn.role == "user" and not turn.results for _, turn in since)

@@ -1,12 +1,14 @@
 """What a reply carries so that the next call can rebuild the request that made it."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple, NewType
 
 from ..api.blocks import is_signed, unsigned_summary
-from ..api.content import Json, without
+from ..api.content import Json, is_turn_scoped, without
+from ..prompt.text import Splice
 from .digests import name_of
 from .lost_fields import LostFields
 
@@ -23,6 +25,11 @@ class Kind(StrEnum):
     APP_MESSAGE = "own"  # one of the application's own system messages
     WITHDRAWAL = "withdrawal"  # of such a message
     TOOLS = "tools"
+    EFFORT = "effort"
+
+
+TEXTS = (Kind.PROMPT, Kind.MEMORY)
+FROM_BASE = "base"
 
 
 class Appended(NamedTuple):
@@ -30,12 +37,20 @@ class Appended(NamedTuple):
 
     position: Position
     kind: Kind
-    content: str | list[Json]
-    target: str = ""  # the id of an application's message; for a withdrawal, the id and position of the one that goes
+    content: str | list[Json] | None
+    """Stored as None if an earlier turn-scoped message with this `target` has the same."""
+    target: str = ""
+    """The id of the content. For a withdrawal, which message goes. `FROM_BASE` if `splices` apply to the base."""
     fields: Json = {}  # noqa: RUF012 - of the message, beside `role` and `content`
+    splices: Sequence[Splice] = ()
+    """How a message about the prompt or the memory changes that text."""
+
+    @property
+    def is_turn_scoped(self) -> bool:
+        return is_turn_scoped(self.fields)
 
     def dump(self) -> list[Any]:
-        return list(self if self.fields else self[:4] if self.target else self[:3])
+        return list(self if self.splices else self[:5] if self.fields else self[:4] if self.target else self[:3])
 
 
 @dataclass(frozen=True)
@@ -49,9 +64,13 @@ class Update:
     messages: tuple[Appended, ...] = ()
     betas: tuple[str, ...] = ()
     """Those that came with a dated tool. They are needed for as long as its definition is on the wire."""
+    effort: str = ""
+    """The request's own effort from now on."""
+    removals: Mapping[str, int] = field(default_factory=dict)
+    """How often text of each kind has been taken away so far."""
 
     def __bool__(self) -> bool:
-        return bool(self.base is not None or self.deferred or self.messages)
+        return bool(self.base is not None or self.deferred or self.messages or self.effort or self.removals)
 
     @cached_property
     def base_id(self) -> str:
@@ -64,15 +83,26 @@ class Update:
         return state[:BASE_ID_LENGTH] + name_of([state, self.dump()])
 
     def dump(self) -> Json:
-        return _sparse(b=self.base, d=self.deferred, n=[message.dump() for message in self.messages], v=self.betas)
+        messages = [message.dump() for message in self.messages]
+        return _sparse(b=self.base, d=self.deferred, n=messages, v=self.betas, e=self.effort, r=self.removals)
 
     @classmethod
     def load(cls, data: Json) -> "Update":
         messages = tuple(Appended(position, Kind(kind), *rest) for position, kind, *rest in data.get("n", ()))
-        return cls(data.get("b"), data.get("d", {}), messages, tuple(data.get("v", ())))
+        betas = tuple(data.get("v", ()))
+        return cls(data.get("b"), data.get("d", {}), messages, betas, data.get("e", ""), data.get("r", {}))
 
 
 NO_UPDATE = Update()
+
+
+class Seen(NamedTuple):
+    """The application's text that was in view when a summary was written."""
+
+    prompt: str = ""
+    memory: str = ""
+    app_messages: Sequence[str] = ()  # their ids
+    turn_scoped: Sequence[str] = ()  # likewise
 
 
 @dataclass(frozen=True)
@@ -83,6 +113,7 @@ class Summary:
     covers: str
     block: Json
     base_id: str = ""  # of the `tools` that the block's tool changes lead on from
+    saw: Seen | None = None  # unknown in format 1
 
     @property
     def text(self) -> str:
@@ -97,10 +128,15 @@ class Summary:
         return is_signed(self.block)
 
     def unsigned(self) -> "Summary":
-        return Summary(self.cut, self.covers, unsigned_summary(self.text))
+        return Summary(self.cut, self.covers, unsigned_summary(self.text), saw=self.saw)
 
     def dump(self) -> list[Any]:
-        return [self.cut, self.covers, self.block, self.base_id]
+        return [self.cut, self.covers, self.block, self.base_id, self.saw]
+
+    @classmethod
+    def load(cls, data: list[Any]) -> "Summary":
+        cut, covers, block, base_id, *saw = data
+        return cls(cut, covers, block, base_id, Seen(*saw[0]) if any(saw) else None)
 
 
 class Flag(StrEnum):
@@ -114,6 +150,12 @@ class Flag(StrEnum):
     """This call started a summary in the background."""
     TOOL_STEP_CHANGE = "s"
     """The prompt changed straight after tool results."""
+    REWOUND = "r"
+    """The updates after `parent_state` held text that was taken away, and are no longer sent."""
+    SUMMARIES_RETIRED = "x"
+    """So did the summaries before this reply."""
+    SECOND_USER_MESSAGE = "q"
+    """The request ended with a user message after another, or after tool results."""
 
 
 def _stored_as(key: str, default: Any = "") -> Any:
@@ -152,6 +194,14 @@ class Record:
     flags: str = _stored_as("f")
     model_tag: str = _stored_as("m")
     """Of the model that made unbound thinking, to notice a switch."""
+    agent: int = _stored_as("i", 0)
+    """Numbers the agents that share the history. Each has its own base, updates, summary and thinking."""
+    threshold_saw: Seen | None = _stored_as("v", None)
+    """If the API has put a summary of its own in this reply."""
+    losing: Sequence[Any] = _stored_as("z", ())
+    """How many calls in a row have lost all their thinking, and why this one did."""
+    unstored: str = _stored_as("b")
+    """The id of a fresh start that wasn't stored, because the next call would probably lose it too."""
 
     @cached_property
     def untracked(self) -> "Record":
@@ -162,8 +212,8 @@ class Record:
         return self.update.state_after(self.parent_state) if self.update else self.parent_state
 
     @cached_property
-    def changes_the_wire(self) -> bool:
-        return bool(self.update or self.summary)
+    def is_eventful(self) -> bool:
+        return bool(self.update or self.summary or self.flags.strip(Flag.UNBOUND))
 
     def dump(self) -> Json:
         nested = {"update": self.update.dump(), "summary": self.summary and self.summary.dump()}
@@ -175,7 +225,9 @@ class Record:
         if "update" in values:
             values["update"] = Update.load(values["update"])
         if "summary" in values:
-            values["summary"] = Summary(*values["summary"])
+            values["summary"] = Summary.load(values["summary"])
+        if "threshold_saw" in values:
+            values["threshold_saw"] = Seen(*values["threshold_saw"])
         return cls(**values)
 
 
@@ -190,15 +242,17 @@ class Anchor:
     summary_id: str  # so that an edited summary counts as an ordinary message
     state: str
     update: Update
+    agent: int = 0
+    versions: Mapping[str, Any] = field(default_factory=dict)  # the contents that later records leave out
 
     def dump(self) -> Json:
-        textless = replace(self.summary, block=without(self.summary.block, "content"))
-        return {"anchor": [textless.dump(), self.summary_id, self.state, self.update.dump()]}
+        textless = replace(self.summary, block=without(self.summary.block, "content"), saw=None)
+        return {"anchor": [textless.dump(), self.summary_id, self.state, self.update.dump(), self.agent, self.versions]}
 
     @classmethod
     def load(cls, data: Json) -> "Anchor":
-        summary, summary_id, state, update = data["anchor"]
-        return cls(Summary(*summary), summary_id, state, Update.load(update))
+        summary, summary_id, state, update, *rest = data["anchor"]
+        return cls(Summary.load(summary), summary_id, state, Update.load(update), *rest)
 
 
 def model_tag(model: str) -> str:

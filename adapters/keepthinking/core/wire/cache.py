@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..api.blocks import takes_marker
-from ..api.content import Json, as_blocks
+from ..api.content import Json, as_blocks, is_turn_scoped
 from ..options import PromptCache
 from ..plan.toolbox import key_of
 
@@ -41,7 +41,7 @@ def default_marker(setting: PromptCache = True) -> Json:
 def mark_last_block(messages: list[Json], marker: Json) -> None:
     """Does what the top-level field does, for an endpoint that lacks it."""
     for at in reversed(range(len(messages))):
-        blocks = list(as_blocks(messages[at]["content"]))
+        blocks = [] if is_turn_scoped(messages[at]) else list(as_blocks(messages[at]["content"]))
         for index in reversed(range(len(blocks))):
             if takes_marker(block := blocks[index]):
                 blocks[index] = {"cache_control": marker, **block}

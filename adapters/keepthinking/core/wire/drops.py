@@ -9,7 +9,7 @@ from ..api.content import Json
 from ..api.errors import MISMATCH_ALLOWED, PREFIX_MISMATCH
 from ..history.history import Reply
 from ..history.thinking import Thinking, is_adopted
-from ..plan.planner import Plan
+from ..plan.plan import Plan
 from ..records.record import Position
 from ..report import ADVICE, Cause, Loss
 from .messages import WireIndex

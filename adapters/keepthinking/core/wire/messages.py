@@ -7,8 +7,9 @@ from ..api.content import Json, as_blocks
 from ..api.pauses import parted
 from ..history.history import SUMMARY_HEADING
 from ..history.turn import Turn
+from ..plan.delivered import is_system_message
 from ..plan.placement import may_follow
-from ..plan.planner import Plan
+from ..plan.plan import Plan
 from ..records.record import Appended, Kind, Position
 from . import repairs
 
@@ -46,8 +47,11 @@ def write(plan: Plan, stop: Position) -> Wire:
             pending += appended[position]
         if turn.role == "user":
             since_reply.append(turn)
+            if pending:  # the reply that a turn-scoped message was for isn't sent, so it would follow this turn
+                pending = [item for item in pending if not item.is_turn_scoped]
             continue
-        message = turn.keeping(given_up[position]) if position in given_up else turn.message
+        runs = 0 if position in history.set_aside else given_up.get(position)
+        message = turn.message if runs is None else turn.keeping(runs)
         if message is None:
             continue
         _answer(messages, reply, sent_ids, since_reply)
@@ -92,11 +96,12 @@ def _append(messages: list[Json], pending: list[Appended], marked: dict[str, lis
     for item in pending:
         if not may_follow(last, item):
             later.append(item)
-        elif item.kind == Kind.MEMORY:
+        elif item.content and not is_system_message(item):
             at = next(index for index in reversed(range(len(messages))) if messages[index]["role"] == "user")
             messages[at] = {"role": "user", "content": [*as_blocks(messages[at]["content"]), *as_blocks(item.content)]}
-        elif item.content or item.fields:
-            content = marked.pop(item.target, item.content) if item.kind == Kind.APP_MESSAGE else item.content
+        elif is_system_message(item):
+            takes_marker = item.kind == Kind.APP_MESSAGE and not item.is_turn_scoped
+            content = marked.pop(item.target, item.content) if takes_marker else item.content
             # The stock classes join the application's messages, and thinking that they stored is bound to that.
             if previous and previous.kind == item.kind == Kind.APP_MESSAGE and previous.fields == item.fields:
                 content = [*as_blocks(messages.pop()["content"]), *as_blocks(content)]

@@ -1,20 +1,26 @@
 """What a call leaves behind: the record that the next call needs, and the report for the application."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..api import capabilities, usage
-from ..api.blocks import replayable
+from ..api.blocks import is_summary, replayable
 from ..api.content import Json
 from ..history.history import PastUpdate
 from ..history.turn import identify
-from ..plan.planner import Plan
+from ..plan.plan import Plan
+from ..plan.planner import HISTORY_CAUSES, start_id
+from ..plan.system_messages import stated
 from ..records import lost_fields
 from ..records.digests import short
 from ..records.record import NO_UPDATE, Flag, Record, Update, model_tag
 from ..report import Cause, Notice, Report
 from .drops import Drops
 from .request import Request
+
+_LOSSES_IN_A_ROW = 3
+_TRY_EVERY = 8
 
 View = Callable[[list[Json]], list[Json]]
 """Gives a reply's blocks as they will come back from the framework's lossiest format."""
@@ -27,6 +33,12 @@ def record_of(plan: Plan, response: Json, drops: Drops, view: View | None) -> tu
     content_digest, thinking_ids, _ = identify("assistant", blocks)
     bound = _binds(plan, response)
     past, update, tracked = _to_store(plan, drops, protect=bound and bool(thinking_ids))
+    losing = _losing(plan, drops)
+    # Storing the prompt on every reply would be a waste. If a prompt's own changes cause the losses, try now and then.
+    wasted = bool(update.base) and losing and losing[0] >= _LOSSES_IN_A_ROW and losing[1] != Cause.PROMPT_NOT_STORED
+    unstored = wasted and (losing[1] in HISTORY_CAUSES or losing[0] % _TRY_EVERY)
+    update = NO_UPDATE if unstored else update
+    extra_message = history.end - history.first > 1 and {turn.role for turn in history.turns[-2:]} == {"user"}
     restarted_at_step = any(loss.cause == Cause.TOOL_STEP_CHANGES for loss in thinking.losses)
     flags = {
         Flag.KEEP_DROPPING: drops.unnamed,
@@ -34,6 +46,9 @@ def record_of(plan: Plan, response: Json, drops: Drops, view: View | None) -> tu
         Flag.TOOL_STEP_CHANGE: plan.tool_step_change or restarted_at_step,
         Flag.UNTRACKED: not tracked and (bound or plan.caps.prefix_check),
         Flag.JOB_STARTED: Notice.COMPACTION_STARTED in compacting.notices,
+        Flag.REWOUND: plan.concessions.rewound and plan.past,
+        Flag.SUMMARIES_RETIRED: plan.concessions.retired,
+        Flag.SECOND_USER_MESSAGE: extra_message and not history.turns[-1].results,
     }
     context = usage.last_pass(response.get("usage") or {})
     record = Record(
@@ -42,7 +57,7 @@ def record_of(plan: Plan, response: Json, drops: Drops, view: View | None) -> tu
         recent_tags=history.recent_tags(),
         content_digest=short(content_digest, 6) if view else "",
         parent_state=past[-1].state if past else "",
-        update=update,
+        update=_without_repeats(update, history.versions if past else {}),
         summary=plan.concessions.summary,
         summary_id=history.summary_id,
         thinking_ids=thinking_ids,
@@ -54,8 +69,24 @@ def record_of(plan: Plan, response: Json, drops: Drops, view: View | None) -> tu
         backoff=list(compacting.backoff),
         flags="".join(flag for flag, is_set in flags.items() if is_set),
         model_tag=model_tag(plan.desired.params["model"]) if thinking_ids and not bound else "",
+        agent=history.agent,
+        threshold_saw=plan.seen(with_parts=True) if any(map(is_summary, blocks)) else None,
+        losing=losing,
+        unstored=start_id(plan, history.end) if unstored else "",
     )
     return record, [*past, PastUpdate(record.position, record.state, update)] if update else past
+
+
+def _losing(plan: Plan, drops: Drops) -> list[Any]:
+    latest, losses = plan.history.latest, drops.thinking.losses
+    if not losses or drops.thinking.read:
+        return []
+    return [1 + (latest.record.losing[0] if latest and latest.record.losing else 0), losses[-1].cause]
+
+
+def _without_repeats(update: Update, stored: Mapping[str, Any]) -> Update:
+    messages = [m._replace(content=None) if m.is_turn_scoped and m.target in stored else m for m in update.messages]
+    return replace(update, messages=tuple(messages)) if any(m.content is None for m in messages) else update
 
 
 def _binds(plan: Plan, response: Json) -> bool:
@@ -75,13 +106,14 @@ def _to_store(plan: Plan, drops: Drops, *, protect: bool) -> tuple[Sequence[Past
         return plan.history.updates if keep else (), NO_UPDATE, False
     if plan.desired.options.on_mismatch == "monitor":
         return (), NO_UPDATE, False
-    return (), plan.update if protect or drops.thinking.needs_protection else NO_UPDATE, True
+    needed = protect or drops.thinking.needs_protection or plan.update.removals
+    return (), plan.update if needed else NO_UPDATE, True
 
 
 def report_of(plan: Plan, request: Request, response: Json, drops: Drops, so_far: Report) -> Report:
     """`so_far` has what only the call knows, such as its retries."""
     history, desired, thinking = plan.history, plan.desired, drops.thinking
-    all_stated = {item.target for item in desired.app_messages} == {item.target for item in desired.stated(history)}
+    all_stated = {item.target for item in desired.app_messages} == {item.target for item in stated(history, desired)}
     unreported = request.binding == "drop_block" and "input_transformations" not in response
     latest = history.latest.position if history.latest else -1
     notices = {
@@ -95,7 +127,7 @@ def report_of(plan: Plan, request: Request, response: Json, drops: Drops, so_far
         so_far,
         kept=max(thinking.blocks_read - drops.unread, 0),
         losses=(*thinking.losses, *drops.losses),
-        changes=tuple(plan.changes),
+        changes=(*so_far.changes, *plan.changes),
         notices=(*so_far.notices, *(notice for notice, applies in notices.items() if applies)),
         input_tokens=usage.input_tokens(context),
         cache_read_tokens=context.get("cache_read_input_tokens") or 0,

@@ -8,8 +8,8 @@ from ..api.blocks import is_signed, is_summary
 from ..api.content import Json, as_blocks, without
 from ..api.errors import Sent
 from ..api.features import Feature
-from ..api.params import THINKING_ON, caller_binding, edit_types, has_threshold
-from ..plan.planner import Plan
+from ..api.params import DEFAULT_EFFORT, THINKING_ON, caller_binding, edit_types, effort_of, has_threshold
+from ..plan.plan import Plan
 from ..plan.toolbox import may_need_beta
 from ..records.record import Position
 from . import cache
@@ -48,6 +48,12 @@ def build(plan: Plan, *, binding: str | None = None, stop: Position | None = Non
         params["tool_choice"] = desired.tool_choice
     if tools and not desired.toolbox.declared and not desired.toolbox.offered:
         params["tool_choice"] = {"type": "none"}  # an agent without tools couldn't answer a call to a frozen one
+
+    if (effort := plan.delivered.request_effort) and effort != effort_of(params):
+        config = without(params.pop("output_config", {}), "effort") | (
+            {} if effort == DEFAULT_EFFORT else {"effort": effort}
+        )
+        params |= {"output_config": config} if config else {}
 
     ours = set(plan.delivered.features)
     if thinking := _with_binding(plan, binding):

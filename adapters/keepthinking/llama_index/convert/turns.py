@@ -95,7 +95,7 @@ def _convert(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
         content.mark(blocks, marker)
 
     if is_memory:
-        return Turn.of("system", text_of(blocks), memory="user"), None
+        return Turn.of("system", text_of(blocks), memory="user_only" if role == "user" else "user"), None
     if role == "system":
         return _system(blocks, fields)
     if role == "assistant":

@@ -1,0 +1,76 @@
+"""What one attempt is to send."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..api.blocks import estimate_tokens
+from ..api.capabilities import Capabilities
+from ..api.content import as_blocks
+from ..history.history import History, PastUpdate
+from ..history.thinking import Thinking
+from ..records.record import Appended, Position, Seen, Update
+from ..report import Cause
+from .concessions import Concessions
+from .delivered import Delivered, Summarised
+from .desired import Desired, has_app_text
+from .system_messages import stated
+
+_SUPERSEDED_TOKENS = 32_000
+_CLEARED_BYTES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    desired: Desired
+    caps: Capabilities
+    concessions: Concessions
+    """Those that it was made from, with what its restart gives up."""
+    past: Sequence[PastUpdate]
+    """The updates of earlier calls that are on the wire. A fresh start has none."""
+    update: Update
+    delivered: Delivered
+    """With `update`."""
+    summarised: Summarised
+    restart: Cause | None = None
+    changes: Sequence[str] = ()
+    """As in `Report`."""
+    waiting: bool = False
+    """Some changes have no legal place yet."""
+    tool_step_change: bool = False
+
+    @property
+    def thinking(self) -> Thinking:
+        return self.concessions.thinking
+
+    @property
+    def history(self) -> History:
+        return self.thinking.history
+
+    @property
+    def first_update(self) -> Update:
+        """The one that holds the base."""
+        return self.past[0].update if self.past else self.update
+
+    @property
+    def desired_tokens(self) -> int:
+        messages = stated(self.history, self.desired)
+        return self.desired.base_tokens + sum(estimate_tokens(as_blocks(message.content)) for message in messages)
+
+    @property
+    def too_much_superseded(self) -> bool:
+        superseded = self.delivered.tokens - self.desired_tokens
+        return superseded > _SUPERSEDED_TOKENS or self.delivered.cleared_bytes > _CLEARED_BYTES
+
+    def seen(self, *, with_parts: bool = False) -> Seen:
+        """What a summary that is written under this plan has in view."""
+        prompt, memory = (text.whole if with_parts else text.lasting for text in self.delivered.texts.values())
+        messages = [message for items in self.appended().values() for message in items if not message.is_turn_scoped]
+        ids = {message.target for message in messages if has_app_text(message)}
+        return Seen(prompt, memory, sorted(ids & self.desired.app_message_ids))
+
+    def appended(self) -> dict[Position, list[Appended]]:
+        by_position: dict[Position, list[Appended]] = {}
+        for update in [*(item.update for item in self.past), self.update]:
+            for message in update.messages:
+                by_position.setdefault(message.position, []).append(message)
+        return by_position
