@@ -40,11 +40,13 @@ def test_midnight_passes_and_a_tool_arrives(start, api, mode):
     assert_only_grew(api)
 
 
-def test_a_mostly_new_prompt_is_sent_whole_and_a_removed_one_is_withdrawn(chat, api):
+def test_append_sends_a_mostly_new_prompt_whole_and_withdraws_a_removed_one(start, api):
+    chat = start(on_prompt_change="append")
     chat.ask()
     chat.prompt = "You handle refunds."
     chat.ask()
-    assert api.last.instructions[-1].endswith("\nYou handle refunds.")
+    assert "\nYou handle refunds.\n" in api.last.instructions[-1]
+    assert_sees_current(chat)
     chat.prompt = None
     chat.ask()
     assert api.last.thinking_kept == 2
@@ -78,7 +80,8 @@ def test_restart_sends_only_the_new_prompt_for_good(start, api):
     assert all("ALPHA77" not in json.dumps(request.body) for request in api.requests[2:])
 
 
-def test_superseded_text_is_bounded(chat, api):
+def test_superseded_text_is_bounded(start, api):
+    chat = start(on_prompt_change="append", capabilities={"clear_at": False})
     with pytest.warns(ThinkingLostWarning, match="superseded_limit") as caught:  # noqa: PT031
         for turn in range(12):
             chat.prompt = RULES + f"Passage {turn}: " + "word " * 4_000
@@ -86,7 +89,7 @@ def test_superseded_text_is_bounded(chat, api):
             assert_sees_current(chat)
     assert len(caught) == 1
     assert max(request.input_tokens for request in api.requests) < 42_000
-    assert api.last.thinking_kept == 5
+    assert (caught[0].message.report.lost, api.last.thinking_kept) == (7, 4)
 
 
 def test_a_model_that_may_ignore_updates_at_each_step_gets_a_restart(start, api):
@@ -114,13 +117,13 @@ def test_without_bound_thinking_the_request_is_plain(start, api, model):
 
 def test_nothing_is_frozen_until_claude_thinks(chat, api):
     chat.ask("Hi", Reply("No thought.", think=False))
-    chat.prompt = "Second."
+    chat.prompt = "The second."
     chat.ask()
-    assert (api.last.system, appended(api)) == ("Second.", [])
-    chat.prompt = "Third."
+    assert (api.last.system, appended(api)) == ("The second.", [])
+    chat.prompt = "The third."
     chat.ask("Hi", Reply("No thought.", think=False))
     chat.ask()
-    assert (api.last.system, api.last.thinking_kept) == ("Second.", 1)
+    assert (api.last.system, api.last.thinking_kept) == ("The second.", 1)
     assert_sees_current(chat)
 
 
@@ -135,16 +138,14 @@ def test_own_system_message_moves_to_a_legal_place_and_stays(chat, api):
     assert_only_grew(api)
 
 
-def test_own_system_message_sent_once_is_withdrawn_later(chat, api):
+def test_own_system_message_sent_once_lapses(chat, api):
     chat.ask()
     chat.messages += [chat.user("Go"), chat.system("Wrap up now.")]
-    chat.step()
+    assert chat.step().changes == ("system_message",)
+    assert api.last.instructions[1:] == ["Wrap up now."]
     del chat.messages[-2]
-    assert chat.ask().changes == ("withdrawal",)
-    assert api.last.instructions[1:] == [
-        "Wrap up now.",
-        'The earlier system message that begins "Wrap up now." no longer applies.',
-    ]
+    assert chat.ask().changes == ()
+    assert api.last.instructions[1:] == []
     assert chat.ask().changes == ()
     assert api.last.thinking_kept == 3
     assert_only_grew(api)
@@ -155,7 +156,7 @@ def test_the_latest_of_two_own_system_messages_wins(chat, api):
         chat.messages = [message for message in chat.messages if chat.text(message) != f"Use {language}."]
         chat.messages += [chat.user("Hi"), chat.system(f"Use {language}.")]
         chat.step()
-    assert (api.last.instructions[1:], api.last.thinking_kept) == (["Use French.", "Use English.", "Use French."], 2)
+    assert (api.last.instructions[-2:], api.last.thinking_kept) == (["Use English.", "Use French."], 2)
 
 
 def test_removing_a_repeated_system_message_puts_the_one_before_it_back_in_force(chat, api):
@@ -177,13 +178,17 @@ def test_a_clients_own_search_names_a_tool_that_is_bound_only_now(api):
     assert (list(api.last.tools), api.last.thinking_kept, api.failed) == (["find", "a"], 2, [])
 
 
-def test_a_withdrawal_doesnt_also_name_a_message_that_stays(chat, api):
-    chat.messages += [chat.user("Hi"), chat.system(f"{RULES[:200]} Go."), chat.system(f"{RULES[:200]} Stay.")]
+def test_append_withdraws_a_message_without_quoting_it_and_restates_one_that_stays(start, api):
+    chat = start(on_prompt_change="append")
+    chat.messages += [chat.system("Go."), chat.system("Stay."), chat.user("Hi")]
+    chat.messages.insert(0, chat.user("Hello."))
     chat.step()
     assert len(appended(api)) == 1  # as the stock class sends them
     del chat.messages[1]
-    chat.ask()
-    assert api.last.instructions[-1].endswith(' Go." no longer applies.')
+    assert chat.ask().changes == ("withdrawal", "system_message")
+    *earlier, withdrawal, restated = api.last.instructions[1:]
+    assert (earlier, restated, api.last.thinking_kept) == (["Go.", "Stay."], "Stay.", 1)
+    assert "no longer apply" in withdrawal
 
 
 def test_own_system_messages_join_the_prompt_where_none_can_be_sent(start, api):
@@ -299,7 +304,8 @@ def test_a_forced_tool_is_asked_for_in_words(start, api):
     chat.ask("Go", call("a"), tool_choice={"type": "tool", "name": "a"})
     assert api.last.body["tool_choice"] == {"type": "auto"}
     assert api.last.instructions[-1] == 'Respond by calling the "a" tool, not in text alone.'
-    assert chat.run_tools().changes == ("withdrawal",)
+    assert chat.run_tools().changes == ()
+    assert api.last.instructions[1:] == []
     assert api.last.thinking_kept == 1
 
 

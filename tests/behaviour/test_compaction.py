@@ -221,7 +221,7 @@ def test_a_mismatch_during_compaction_is_recovered_from(start, api, harsh, recwa
 
 
 def test_superseded_text_is_compacted_away_without_loss(start, api):
-    chat = start(compaction=Compaction(500_000))
+    chat = start(compaction=Compaction(500_000), on_prompt_change="append", capabilities={"clear_at": False})
     for turn in range(12):
         chat.prompt = chat.prompt.partition("Passage")[0] + f"Passage {turn}: " + "word " * 4_000
         chat.ask()
@@ -255,14 +255,15 @@ def test_threshold_compaction_round_trips_and_changes_are_restated(start, api, m
     assert "SECRET123" not in json.dumps(api.last.body)
 
 
-def test_a_threshold_summary_is_left_out_when_its_record_cant_vouch_for_it(chat, api, recwarn):
+def test_a_threshold_summary_is_content_when_its_record_doesnt_open(chat, api, recwarn):
     edit = {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 50_000}}
     chat.ask("SECRET123")
     chat.ask("word " * 41_000, context_management={"edits": [edit]})
-    chat.set_text(0, "Gone.")
+    summary = api.last.response["content"][0]["content"]
     chat.reconfigure(secret="another-secret-0123456789")
     chat.ask()
-    assert "SECRET123" not in json.dumps(api.last.body)
+    assert summary in api.last.text
+    assert api.last.input_tokens < 5_000
 
 
 def test_the_application_compacts_by_hand(chat, api):

@@ -15,7 +15,7 @@ OTHER = "another-secret-0123456789"
 def with_changed_prompt(chat, **arguments):
     chat.prompt, chat.tools = "The vault code is VAULT123.", [tool("open_vault")]
     chat.ask(**arguments)
-    chat.prompt = "The vault code is VAULT456."
+    chat.prompt += "\nThe second vault code is VAULT456."
     chat.ask(**arguments)
     return chat
 
@@ -54,7 +54,8 @@ def test_a_record_from_another_secret_or_scope_has_no_effect(start, api, before,
 def test_the_scope_defaults_to_the_requests_user(chat, api):
     with_changed_prompt(chat, extra_body={"metadata": {"user_id": "user-1"}})
     assert chat.ask(scope="user-1").kept == 2
-    with pytest.warns(ThinkingLostWarning):
+    chat.prompt = "The vault code is unknown."
+    with pytest.warns(ThinkingLostWarning, match="secret_or_scope_changed"):
         chat.ask(extra_body={"metadata": {"user_id": "user-2"}})
     assert "VAULT123" not in json.dumps(api.last.body)
 
@@ -70,7 +71,8 @@ def test_secrets_rotate(chat, api, monkeypatch):
     assert (api.last.thinking_kept, api.failed) == (3, [])
 
 
-def test_the_api_key_is_the_default_secret_and_can_be_rotated_out(start, api):
+def test_the_environments_api_key_is_the_default_secret_and_can_be_rotated_out(start, api, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", api.api_key)
     chat = with_changed_prompt(start(secret=None))
     chat.reconfigure(secret=[OTHER, api.api_key])
     assert chat.ask().kept == 2
@@ -86,7 +88,7 @@ def test_a_placeholder_key_is_no_secret(start, api):
     assert (len(caught), api.last.thinking_kept) == (1, 1)
 
 
-@pytest.mark.parametrize("damage", ["", "kt1", "kt1..", "kt1.AAAA.[", "kt9.AAAA.[]", "kt1.é\ud800.[[]]", 7, {"a": 1}])
+@pytest.mark.parametrize("damage", ["", "kt2", "kt2..", "kt1.AAAA.[", "kt9.AAAA.[]", "kt2.é\ud800.[[]]", 7, {"a": 1}])
 @pytest.mark.filterwarnings("ignore::keepthinking.ThinkingLostWarning")
 def test_a_damaged_record_costs_thinking_but_no_content(chat, api, damage, recwarn):
     with_changed_prompt(chat)
@@ -109,21 +111,25 @@ def test_a_record_moved_to_another_conversation_has_no_effect(start, api):
 
 def test_forks_and_rewinds_keep_their_thinking(chat, api):
     with_changed_prompt(chat)
-    trunk = list(chat.messages)
+    trunk, before = list(chat.messages), chat.prompt
     for length, prompt in [(4, "Left."), (4, "Right."), (2, "Back.")]:
-        chat.messages, chat.prompt = trunk[:length], prompt
+        chat.messages, chat.prompt = trunk[:length], f"{before}\n{prompt}"
         assert chat.ask().kept == api.last.thinking_kept == length // 2
         assert_sees_current(chat)
     assert not api.failed
 
 
-def test_forget_erases_superseded_prompts_and_thinking(chat, api):
-    with_changed_prompt(chat)
+def test_forget_erases_corrected_values_withdrawn_tools_and_thinking(chat, api):
+    chat.prompt, chat.tools = "The vault is in Oslo.", [tool("open_vault")]
+    chat.ask()
+    chat.prompt, chat.tools = "The vault is in Rome.", []
+    chat.ask()
+    assert ("Oslo" in api.last.text, "open_vault" in api.last.text) == (True, True)
     before = chat.dump()
     originals, chat.messages = chat.messages, chat.adapter.forget(chat.messages)
-    assert "kt1." not in json.dumps(chat.dump())
+    assert "kt2." not in json.dumps(chat.dump())
     chat.ask()
-    assert "VAULT123" not in json.dumps(api.last.body)
+    assert not any(word in json.dumps(api.last.body) for word in ("Oslo", "open_vault"))
     assert (api.last.thinking_sent, api.last.text.count("An answer.")) == (0, 2)
     chat.messages = originals
     assert chat.dump() == before

@@ -356,7 +356,7 @@ def test_reports_reach_the_log_and_the_span_without_text(chat, caplog):
     chat.ask("QUESTION99")
     chat.ask()
     chat.set_text(2, "EDIT99")
-    chat.prompt = "PROMPT98"
+    chat.prompt += "\nPROMPT98"
     with TracerProvider().get_tracer("test").start_as_current_span("turn") as span:
         with pytest.warns(ThinkingLostWarning) as caught:
             report = chat.ask()

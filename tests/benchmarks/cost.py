@@ -1,6 +1,7 @@
 """Simulated input cost of a 24-turn agent."""
 
 import random
+import warnings
 from functools import partial
 
 import anthropic
@@ -76,11 +77,19 @@ def converse(framework, case, *, stock, turns=TURNS, by_hand=None):
 
     api.rule = rule
     prepare_call(0)
-    for turn in range(turns):
-        agent.ask(workload.question(turn))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".*\(text_removed\)")
+        for turn in range(turns):
+            agent.ask(workload.question(turn))
     if api.failed or len(api.requests) != STEPS * turns:
         raise AssertionError(f"{case}: {len(api.requests)} requests, of which these failed: {api.failed}")
     return api
+
+
+def thinking_to_keep(case, calls):
+    """At each call. The first passages leave with the thinking that was made with them in view."""
+    lost = STEPS if case == "New passages each turn" else 0
+    return [call - lost * (call >= lost) for call in range(calls)]
 
 
 def _bill(api):
@@ -107,5 +116,5 @@ def run(tiny):
             talk = partial(converse, framework, case, turns=2 if tiny else TURNS)
             ours, stock = talk(stock=False), talk(stock=True)
             tuned = [talk(stock=True, by_hand={"at_end": at_end}) for at_end in (True, False)]
-            ours.assert_thinking_kept()
+            assert [seen.thinking_kept for seen in ours.requests] == thinking_to_keep(case, len(ours.requests))
             yield compare(framework, case, ours, stock, tuned)

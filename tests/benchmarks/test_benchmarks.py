@@ -39,7 +39,7 @@ _REACHED = {("LlamaIndex", "Prompt changes at each step"): 7.95}
 @pytest.mark.parametrize("case", cost.CASES)
 def test_simulated_cost_with_all_thinking_kept(framework, case):
     ours, stock = (cost.converse(framework, case, stock=stock) for stock in (False, True))
-    assert [seen.thinking_kept for seen in ours.requests] == list(range(72))
+    assert [seen.thinking_kept for seen in ours.requests] == cost.thinking_to_keep(case, 72)
     assert ours.failed == stock.failed == []
     assert [seen.tools.keys() for seen in ours.requests] == [seen.tools.keys() for seen in stock.requests]
     assert [seen.thinking_sent for seen in stock.requests] == list(range(72))

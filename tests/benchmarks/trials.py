@@ -146,7 +146,8 @@ def scattered_edits(framework, lines, *, table=False):
             edited[at] = workload.prose(f"{seed} {at}", 15)
         request[0] = framework.system("\n".join(edited))
 
-    return call(framework, 10, story=Story(prompt="\n".join(rows)), change=edit)
+    made = call(framework, 10, story=Story(prompt="\n".join(rows)), change=edit)
+    return [partial(_expecting_loss, trial) for trial in made]
 
 
 def other_tools(framework, size):
@@ -157,16 +158,17 @@ def edited_message(framework, size):
     def edit(request):
         request[1 + size // 2 // TURN * TURN] = framework.user(workload.question(next(_seeds)))
 
-    def expecting_loss(trial):
-        action = trial()
+    return [partial(_expecting_loss, trial) for trial in call(framework, size, change=edit)]
 
-        def quietly():
-            with warnings.catch_warnings(action="ignore", category=ThinkingLostWarning):
-                action()
 
-        return quietly
+def _expecting_loss(trial):
+    action = trial()
 
-    return [partial(expecting_loss, trial) for trial in call(framework, size, change=edit)]
+    def quietly():
+        with warnings.catch_warnings(action="ignore", category=ThinkingLostWarning):
+            action()
+
+    return quietly
 
 
 def compacting(framework, size):

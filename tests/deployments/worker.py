@@ -15,7 +15,8 @@ RELEASES = {
     "old": ("You are a travel agent.\nQuote prices in dollars.", {"weather": "The weather.", "search": "Searches."}),
     "new": ("You are a travel agent.\nQuote prices in euros.", {"weather": "The forecast.", "clock": "The time."}),
 }
-MODEL = {"model": "claude-opus-5-6", "max_tokens": 1024, "api_key": FakeClaude.api_key}
+SECRET = "a-secret-for-the-workers-0123456789"
+MODEL = {"model": "claude-opus-5-6", "max_tokens": 1024, "api_key": FakeClaude.api_key, "secret": SECRET}
 LIMIT, KEEP = ("tokens", 2_500), ("messages", 4)
 
 

@@ -32,7 +32,8 @@ def execute(notebook, **variables):
     with tempfile.TemporaryDirectory() as name:
         folder = shutil.copytree(EXAMPLES, Path(name) / "examples")
         environment = {key: value for key, value in os.environ.items() if not key.startswith(_NOT_INHERITED)}
-        environment |= {"PYTHONPATH": str(_GUARD), "IPYTHONDIR": name, "TMPDIR": name, **variables}
+        path = os.pathsep.join(filter(None, [str(_GUARD), os.environ.get("PYTHONPATH")]))
+        environment |= {"PYTHONPATH": path, "IPYTHONDIR": name, "TMPDIR": name, **variables}
         # With no folders to search, "python3" is this interpreter's own kernel.
         kernel = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
         client = NotebookClient(notebook, kernel, timeout=300, record_timing=False, coalesce_streams=True)

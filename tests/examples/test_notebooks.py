@@ -18,7 +18,7 @@ QUICK_START = {
 }
 MCP = ["1 tool addition", "pump: 3", "1 tool removal", "3 kept at the last call, 0 lost in all"]
 COMPACTED = [r"\b4\d\d\d tokens in", r"\b1\d\d\d tokens in; thinking blocks: 2 kept, 0 lost; compacted: 15"]
-HANDED_OVER = ["1 prompt change", "Refunded order 1041", "2 kept at the last call, 0 lost in all"]
+HANDED_OVER = ["1 handoff", "Refunded order 1041", "1 kept at the last call, 0 lost in all"]
 # By notebook and cell id, the patterns that the output has, in order.
 SHOWS = {
     "01_langchain_quick_start": QUICK_START,
@@ -32,7 +32,7 @@ SHOWS = {
     "05_handoffs": {
         "problem": [REFUSED],
         "langchain": HANDED_OVER,
-        "restart": ["1 thinking block: restart", "Refunded order 1041", "1 kept at the last call, 1 lost in all"],
+        "append": ["1 prompt change", "Refunded order 1041", "2 kept at the last call, 0 lost in all"],
         "llamaindex": HANDED_OVER,
     },
     "06_recovering_a_thread": {
@@ -54,7 +54,7 @@ ELSEWHERE = {
     "02_llamaindex_quick_start": ([], 3, 1),
     "03_mcp_tools": ([], 3, 1),
     "04_compaction": ([], 4, 1),
-    "05_handoffs": ([HANDOFF[0], *HANDOFF * 3], 2, 1),
+    "05_handoffs": ([HANDOFF[0], *HANDOFF * 3], 1, 1),
     "06_recovering_a_thread": ([], 1, 3),
     "07_testing_your_agent": ([], 1, 0),
 }

@@ -64,6 +64,36 @@ def restarted(chat):
     chat.ask()
 
 
+def with_passages(chat, *names):
+    for name in names:
+        chat.prompt = f"{RULES}<documents>\nA passage about {name}, and nothing else.\n</documents>"
+        chat.ask()
+
+
+def changing_part(chat):
+    with_passages(chat, "ALPHA1", "BRAVO2", "BRAVO2", "CHARLIE3")
+
+
+def rewound(chat):
+    changes(chat)
+    before, chat.prompt = chat.prompt, chat.prompt + "\nA fact that is taken back."
+    chat.ask()
+    chat.prompt = before
+    chat.ask()
+    chat.ask()
+
+
+def handoff(chat):
+    for chat.prompt, name in [("You are the front desk.", "a"), ("You are in billing, and refund.", "b")] * 2:
+        chat.tools = [tool(name)]
+        chat.ask()
+
+
+def effort(chat):
+    for level in ["high", "low", "low", "medium"]:  # the last is the model's default
+        chat.ask(output_config={"effort": level})
+
+
 def compacted(chat):
     changes(chat)
     chat.ask(compaction=Compaction(("messages", 5), keep=("messages", 4)))
@@ -87,10 +117,13 @@ def pruned(chat):
     assert chat.text(chat.messages[0]).startswith("Summary")
 
 
+STORIES = [changes, edited, restarted, changing_part, rewound, handoff, effort, compacted, pruned]
+
+
 def main():
     warnings.simplefilter("ignore")
     for kind in CHATS:
-        for story in [changes, edited, restarted, compacted, pruned, v1_format if kind is LangChainChat else paused]:
+        for story in [*STORIES, v1_format if kind is LangChainChat else paused]:
             path = FOLDER / VERSION / f"{kind.name}-{story.__name__}.json"
             chat = kind(api := FakeClaude(), scope="a-user")
             story(chat)

@@ -7,11 +7,11 @@ import pytest
 from keepthinking.core.seal import VERSION
 from keepthinking.testing import FakeClaude
 from tests.chats import CHATS, assert_sees_current, tool
-from tests.formats.make import FOLDER
+from tests.formats.make import FOLDER, STORIES
 
 
 def test_the_current_format_has_fixtures():
-    assert len(list((FOLDER / VERSION).glob("*.json"))) == 12
+    assert len(list((FOLDER / VERSION).glob("*.json"))) == 2 * (len(STORIES) + 1)
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*/*.json")), ids=lambda path: f"{path.parent.name}-{path.stem}")

@@ -15,13 +15,15 @@ from langgraph.checkpoint.memory import InMemorySaver
 from keepthinking.langchain import ChatAnthropic, report
 
 MODEL = "claude-opus-5-6"
+SECRET = "a-secret-for-the-tests-0123456789"
 ROOT = Path(__file__).resolve().parents[2]
 PATHS = ["invoke", "stream", "v1", "v1-stream", "v3"]
 
 
 def claude(api, cls=ChatAnthropic, **options):
     clients = {"client": api.client(max_retries=0), "async_client": api.async_client(max_retries=0)}
-    return cls(**{"model": MODEL, "max_tokens": 1024, "require_finish_signal": True, **clients, **options})
+    secret = {"secret": SECRET} if issubclass(cls, ChatAnthropic) else {}
+    return cls(**{"model": MODEL, "max_tokens": 1024, "require_finish_signal": True, **secret, **clients, **options})
 
 
 def answer(model, messages, path, **arguments):

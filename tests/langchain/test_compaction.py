@@ -18,6 +18,7 @@ from keepthinking.sending.background import JOBS
 from keepthinking.testing import FakeClaude, call
 from tests.langchain.apps import (
     MODEL,
+    SECRET,
     Setup,
     Thread,
     agent,
@@ -287,7 +288,7 @@ def plan_for(turn):
 
 def long_run(url, database, first, stop):
     setup = Setup()
-    model = ChatAnthropic(model=MODEL, max_tokens=1024, base_url=url, api_key=FakeClaude.api_key)
+    model = ChatAnthropic(model=MODEL, max_tokens=1024, base_url=url, api_key=FakeClaude.api_key, secret=SECRET)
     with SqliteSaver.from_conn_string(database) as saver:
         policy = CompactionMiddleware(trigger=("tokens", 12_000))
         graph = agent(None, policy, setup, model=model, tools=[weather, clock, search], checkpointer=saver).graph

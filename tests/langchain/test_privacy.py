@@ -18,7 +18,7 @@ def test_a_front_end_sees_nothing_of_the_prompt_or_the_tools(api, mode):
     setup = Setup("Our margin is MARGIN40.", [weather, make_tool("refund", "Needs CODE77.")])
     thread = agent(api, setup, mode=mode, tools=setup.offered)
     thread.ask("Weather?")
-    setup.prompt, setup.offered = "Our margin is MARGIN50.", [weather]
+    setup.prompt, setup.offered = "Our margin is MARGIN40.\nOur best is MARGIN50.", [weather]
     thread.ask("Weather?")
     records = [m.response_metadata["keepthinking"] for m in thread.messages if m.type == "ai"]
     decoded = [base64.urlsafe_b64decode(record.split(".")[1] + "==") for record in records]
@@ -33,7 +33,7 @@ def test_a_shared_thread_does_not_carry_one_users_prompt_to_another(api, mode, u
     graph = agent(api, setup).graph
     first, second = (Thread(graph, mode, langgraph_auth_user=user(name)) for name in ("user-1", "user-2"))
     first.ask("Weather?")
-    setup.prompt = "This user's balance is BALANCE901."
+    setup.prompt += "\nTheir other one is BALANCE901."
     first.ask("Weather?")
     assert (api.failed, api.last.thinking_kept) == ([], 3)
     setup.prompt = "This user has no balance."

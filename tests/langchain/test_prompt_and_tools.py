@@ -16,6 +16,7 @@ from keepthinking.langchain import ChatAnthropic, report
 from keepthinking.testing import FakeClaude, call
 from tests.langchain.apps import (
     MODEL,
+    SECRET,
     Setup,
     Thread,
     agent,
@@ -170,8 +171,9 @@ def test_agents_hand_over_one_message_list(api, mode):
     for name, prompt, tool in [("sales", "You sell", "weather"), ("help", "complaints", "clock")] * 2:
         thread.ask(name)
         assert list(api.last.tools) == [tool]
-        assert prompt in api.last.instructions[-1]
-    assert_all_kept(api, 7)
+        assert [prompt in text for text in api.last.instructions] == [True]
+        assert ("MARGIN40" in sent(api.last)) == (name == "sales")
+    assert ([seen.thinking_kept for seen in api.requests], api.failed) == ([0, 1, 0, 1, 2, 3, 2, 3], [])
 
 
 def test_agents_that_must_not_see_each_others_prompt_restart(api, mode):
@@ -211,10 +213,12 @@ def test_an_anthropic_tool_joins_a_running_thread(api, mode, middleware, tool):
 
 
 def second_release(url, database):
-    model = ChatAnthropic(model=MODEL, max_tokens=1024, base_url=url, api_key=FakeClaude.api_key)
+    model = ChatAnthropic(model=MODEL, max_tokens=1024, base_url=url, api_key=FakeClaude.api_key, secret=SECRET)
     tools = [make_tool("weather", "The forecast, in Celsius."), clock]
     with SqliteSaver.from_conn_string(database) as saver:
-        graph = create_agent(model, tools, system_prompt="You are a guide. The user likes trains.", checkpointer=saver)
+        graph = create_agent(
+            model, tools, system_prompt="You are a travel agent.\nThe user likes trains.", checkpointer=saver
+        )
         for mode in ["invoke", "messages", "v3"]:
             Thread(graph, mode, thread_id=mode).ask(f"The clock, by {mode}?")
 

@@ -45,7 +45,7 @@ def test_another_provider_answers_one_turn_and_claude_returns(api, mode):
     body = json.loads(requests[-1].content)
     assert body.keys() <= {"model", "messages", "tools", "stream"}
     assert [m["content"] for m in body["messages"] if m["role"] == "system"] == ["Today is Tuesday."]
-    foreign = ("anthropic", "block_binding", "tool_addition", "kt1.", "signature")
+    foreign = ("anthropic", "block_binding", "tool_addition", "kt2.", "signature")
     assert not any(word in f"{body} {dict(requests[-1].headers)}" for word in foreign)
     assert "Noon." in api.last.text
     assert ([seen.status for seen in api.failed], api.last.thinking_kept) == ([529, 529], 5)

@@ -74,9 +74,9 @@ def test_a_new_prompt_and_tools_keep_the_thinking_and_cache_across_a_restart(cha
 
 @pytest.mark.parametrize("compaction", [None, Compaction(("messages", 4), ("messages", 2))], ids=["plain", "compacted"])
 def test_claude_follows_the_current_prompt(chat, wire, compaction, request):
-    chat.prompt = f"{PROMPT}The word of the day is MARBLE."
+    chat.prompt = f"{PROMPT}The word of the day is marble."
     made = think(chat)
-    chat.prompt = f"{PROMPT}The word of the day is WALNUT."
+    chat.prompt = f"{PROMPT}The word of the day is walnut."
     last = think(chat)
     report = ask(chat, "Reply with the word of the day and nothing else.", compaction=compaction)
 
@@ -84,7 +84,7 @@ def test_claude_follows_the_current_prompt(chat, wire, compaction, request):
     assert bool(report.compacted) == bool(compaction)
     # The fake doesn't read its instructions, so there it is enough that they were sent.
     live = request.node.get_closest_marker("live")
-    assert "WALNUT" in (chat.text(chat.messages[-1]) if live else json.dumps(wire.bodies[-1]["messages"]))
+    assert "walnut" in (chat.text(chat.messages[-1]).lower() if live else json.dumps(wire.bodies[-1]["messages"]))
 
 
 def test_an_edit_costs_only_the_thinking_after_it_and_the_old_text_is_gone(chat, wire):

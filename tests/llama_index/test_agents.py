@@ -17,7 +17,7 @@ from workflows.errors import WorkflowRuntimeError
 from keepthinking import ThinkingLostWarning
 from keepthinking.llama_index import LiveTools, report
 from keepthinking.testing import Reply, call, text, thinking
-from tests.llama_index.kit import SECRET, add, claude, kept, lookup, multiply, user
+from tests.llama_index.kit import SECRET, add, claude, kept, lookup, multiply, system, user
 
 
 def appended(seen):
@@ -53,18 +53,18 @@ def team(llm, streaming):
     return AgentWorkflow([front, back], root_agent="front")
 
 
-async def test_a_handoff_and_one_back_keep_all_thinking(api, llm, streaming):
+async def test_each_agent_has_its_own_thinking_back_after_a_handoff(api, llm, streaming):
     api.script(call("handoff", to_agent="back", reason="sums"), call("multiply", a=2, b=3))
     api.script(call("handoff", to_agent="front", reason="done"), "Six.")
     await team(llm, streaming).run("What is 2 times 3?")
 
-    assert (kept(api), api.failed) == ([0, 1, 2, 3], [])
+    assert (kept(api), api.failed) == ([0, 0, 1, 1], [])
     during = api.requests[1]
     assert set(during.tools) == {"multiply", "handoff"}
     assert "Greets." in during.tools["handoff"]["description"]
-    assert "accounts" in during.instructions[-1]
+    assert during.instructions == ["You do the accounts."]
     assert set(api.last.tools) == {"add", "handoff"}
-    assert "front desk" in api.last.instructions[-1]
+    assert api.last.instructions == ["You are the front desk."]
 
 
 async def test_agents_that_must_not_see_each_others_prompts_start_afresh(api):
@@ -90,7 +90,8 @@ def subtract(a: int, b: int) -> int:
 async def main(url, secret, database):
     llm = Anthropic("claude-opus-5-6", base_url=url, api_key="none", secret=secret)
     memory = Memory.from_defaults("ada", async_database_uri=database)
-    await FunctionAgent(llm=llm, tools=[subtract], system_prompt="Release two.").run("5 less 3?", memory=memory)
+    prompt = "You do the accounts.\\nThis is the second release."
+    await FunctionAgent(llm=llm, tools=[subtract], system_prompt=prompt).run("5 less 3?", memory=memory)
 
 asyncio.run(main(*sys.argv[1:]))
 """
@@ -103,7 +104,7 @@ async def test_a_new_process_with_a_new_release_continues_from_sqlite(api, llm, 
     with api:
         subprocess.run([sys.executable, "-c", WORKER, api.base_url, SECRET, database], check=True, timeout=120)
 
-    assert (kept(api), api.failed) == ([0, 1, 2, 3], [])
+    assert (kept(api), api.failed) == ([0, 0, 1, 2], [])
     assert set(api.last.tools) == {"subtract"}
 
 
@@ -215,8 +216,8 @@ async def test_the_stock_summary_buffers_summary_is_never_appended_as_an_instruc
 async def test_return_direct_beside_another_call_leaves_no_call_unanswered(api, llm):
     direct, memory = FunctionTool.from_defaults(add, return_direct=True), Memory.from_defaults()
     api.script([call("add", a=1, b=2), call("add", a=3, b=4)], "Yes.")
-    await FunctionAgent(llm=llm, tools=[direct], system_prompt="One.").run("Add.", memory=memory)
-    await FunctionAgent(llm=llm, tools=[direct], system_prompt="Two.").run("Sure?", memory=memory)
+    await FunctionAgent(llm=llm, tools=[direct], system_prompt="Round one.").run("Add.", memory=memory)
+    await FunctionAgent(llm=llm, tools=[direct], system_prompt="Round two.").run("Sure?", memory=memory)
 
     results = api.last.body["messages"][2]["content"]
     assert [block.get("is_error", False) for block in results] == [False, True]
@@ -340,7 +341,7 @@ async def test_a_structured_llm_reads_an_agents_history_with_its_thinking(api, l
     memory = Memory.from_defaults()
     api.script(call("add", a=1, b=2), "Three.", '{"total": 3}')
     await FunctionAgent(llm=llm, tools=[add], system_prompt="Add up.").run("Add.", memory=memory)
-    response = await llm.as_structured_llm(Sum).achat([*await memory.aget(), user("The total?")])
+    response = await llm.as_structured_llm(Sum).achat([system("Add up."), *await memory.aget(), user("The total?")])
 
     assert (response.raw, api.last.tools, kept(api), api.failed) == (Sum(total=3), {}, [0, 1, 2], [])
 

@@ -102,7 +102,7 @@ async def test_another_provider_takes_a_turn_and_claudes_thinking_is_valid_on_re
 
     for request in other.requests:
         sent = request.content.decode() + str(request.headers)
-        assert not [word for word in ("keepthinking", "kt1.", "signature", "anthropic", "day 1") if word in sent]
+        assert not [word for word in ("keepthinking", "kt2.", "signature", "anthropic", "day 1") if word in sent]
     assert "From elsewhere." in api.last.text
     assert str(api.last.body).count("call_1") == 2
     assert (kept(api), api.failed) == ([0, 1, 2, 3, 4, 5], [])

@@ -90,9 +90,9 @@ async def test_retrieved_passages_do_not_pile_up(api, llm, kind, settings, inher
             assert [token async for token in (await engine.astream_chat("Tell me.")).async_response_gen()]
         else:
             await engine.achat("Tell me.")
-        assert f"Passage number {turn}." in api.last.system
-        assert (api.last.text.count("Passage number"), api.last.thinking_sent) == (1, 0)
-        assert "system" not in [message["role"] for message in api.last.body["messages"]]
+        assert f"Passage number {turn}." in api.last.instructions[-1]
+        assert (api.last.text.count("Passage number"), api.last.thinking_sent) == (1, 0)  # engines store only text
+        assert "Add up." not in api.last.text
     assert api.failed == []
 
 

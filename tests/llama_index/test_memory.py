@@ -248,7 +248,7 @@ async def test_another_provider_reads_the_summary_and_claude_carries_on(api, llm
     await talk(llm, memory, 1, 7)
 
     sent = other.requests[0].content.decode()
-    assert ("Summary of the earlier" in sent, "kt1." in sent, "keepthinking" in sent) == (True, False, False)
+    assert ("Summary of the earlier" in sent, "kt2." in sent, "keepthinking" in sent) == (True, False, False)
     assert_all_thinking_was_valid(api)
 
 

@@ -1,4 +1,4 @@
-"""Memory blocks hold text that users can influence, so their changes never go as an operator's message."""
+"""Memory blocks hold text that users can influence, so what is added to them goes as user content."""
 
 import pytest
 from llama_index.core.agent.workflow import FunctionAgent
@@ -24,7 +24,7 @@ async def test_the_stock_memorys_changes_go_as_data(api, llm, stored):
     notes = Notes(text="Likes tea.")
     agent, memory = FunctionAgent(llm=llm, tools=[add]), Memory.from_defaults(None, stored, memory_blocks=[notes])
     await agent.run("Add 1 and 2.", memory=memory)
-    notes.text = "Likes coffee."
+    notes.text += "\nLikes coffee."
     await agent.run("Add 3 and 4.", memory=memory)
 
     assert (kept(api), api.failed) == ([0, 1, 2, 3], [])
@@ -77,7 +77,7 @@ async def test_ours_sends_block_text_in_the_user_turn_and_then_only_its_changes(
     agent = FunctionAgent(llm=llm, tools=[add], system_prompt="Be brief.")
     await agent.run("Add 1 and 2.", memory=memory)
     await agent.run("Add 3 and 4.", memory=memory)
-    block.text = f"{standing}\nLikes coffee."
+    block.text += "\nLikes coffee."
     await agent.run("Add 5 and 6.", memory=memory)
 
     assert (kept(api), api.failed) == ([0, 1, 2, 3, 4, 5], [])
@@ -111,18 +111,20 @@ async def test_fact_extraction_costs_no_thinking_with_ours(api, llm):
     assert api.failed == []
 
 
-async def test_a_deleted_fact_can_be_purged(api, llm):
+async def test_a_deleted_fact_is_gone(api, llm):
     notes = Notes(text="Card 4111.")
     agent, memory = FunctionAgent(llm=llm), CompactingMemory.from_defaults(memory_blocks=[notes])
     await agent.run("One.", memory=memory)
     notes.text = "Likes tea."
-    await agent.run("Two.", memory=memory)
-    assert "4111" in api.last.text
-
-    await memory.aforget()
+    with pytest.warns(ThinkingLostWarning, match="text_removed"):
+        await agent.run("Two.", memory=memory)
     await agent.run("Three.", memory=memory)
-    assert ("4111" in api.last.text, "Likes tea." in api.last.text, "One." in api.last.text) == (False, True, True)
-    assert (kept(api), api.failed) == ([0, 1, 0], [])
+    await memory.aforget()
+    await agent.run("Four.", memory=memory)
+
+    for seen in api.requests[1:]:
+        assert ("Card 4111" in str(seen.body), "Likes tea." in seen.text, "One." in seen.text) == (False, True, True)
+    assert (kept(api), api.failed) == ([0, 0, 1, 0], [])
 
 
 async def test_another_provider_reads_the_block_text():

@@ -126,7 +126,7 @@ def test_forget_leaves_the_content_in_order_and_nothing_else(api, llm):
     ask(llm, forget(history), "Sure?")
 
     assert sent_back(api) == api.requests[0].response["content"][1:-1]
-    assert "kt1." not in str([message.model_dump() for message in forget(history)])
+    assert "kt2." not in str([message.model_dump() for message in forget(history)])
     assert [message.model_dump() for message in history] == before
 
 
@@ -213,4 +213,4 @@ def test_a_stream_without_a_message_delta_gives_a_whole_reply(api, llm):
 
     (made,) = llm.get_tool_calls_from_response(last)
     assert (made.tool_kwargs, last.raw["stop_reason"]) == (api.last.response["content"][0]["input"], "tool_use")
-    assert last.message.blocks[0].additional_information["keepthinking"].startswith("kt1.")
+    assert last.message.blocks[0].additional_information["keepthinking"].startswith("kt2.")

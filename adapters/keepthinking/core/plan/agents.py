@@ -26,7 +26,9 @@ def choose(histories: Histories, desired: Desired, caps: Capabilities, caches: C
         had, has = delivered.toolbox.offered.keys(), desired.toolbox.offered.keys()
         if had - has and has - had and names_another_role(old.whole, new):  # however alike the prompts are
             continue
-        continues = not removals(compare(Kind.PROMPT, old.lasting, old.matched(new).lasting).edits)
+        edits = compare(Kind.PROMPT, old.lasting, old.matched(new).lasting).edits
+        reworded = any(edit.correction and edit.correction.words for edit in edits)
+        continues = not removals(edits) and (same_tools or not reworded)
         only_grew = continues and not old.parts
         if only_grew or not is_handoff(old.whole, new, same_tools=same_tools, only_parts_changed=continues):
             alike = likeness(old.whole, new) if len(agents) > 1 else 1

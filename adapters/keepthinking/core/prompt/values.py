@@ -50,7 +50,6 @@ class _Token(NamedTuple):
 class Correction(NamedTuple):
     words: float  # how many ordinary words were replaced
     only_adds: bool
-    is_recognisable: bool  # some of the line stays as it was
     only_time: bool  # nothing but the time of day changed
     twin_pattern: str  # matches a line that differs from the old one, if at all, only where the new one does
     longest_piece: str  # every such line holds it
@@ -92,12 +91,12 @@ def correction(old: str, new: str) -> Correction | None:
     kinds = [before[i].kind for i in changed]
     words = sum(_WEIGHT.get(kind, 0) for kind in kinds)
     secret = {"word", "number", "character"}.intersection(kinds) and _NAMES_A_SECRET.search(old)
-    if "identifier" in kinds or words > MOST_WORDS or secret:
+    if not kept or "identifier" in kinds or words > MOST_WORDS or secret:
         return None
     pieces = [_any(token) if i in changed else re.escape(token.text) for i, token in enumerate(before)]
     longest = max((token.text for i, token in enumerate(before) if i not in changed), key=len, default="")
     only_time = not added and set(kinds) <= {"time"} and old.split() != new.split()
-    return Correction(words, not changed, kept, only_time, "[ \t]*".join(pieces), longest)
+    return Correction(words, not changed, only_time, "[ \t]*".join(pieces), longest)
 
 
 def _any(token: _Token) -> str:
@@ -109,8 +108,6 @@ def _any(token: _Token) -> str:
 
 def has_twin(found: Correction, text: str) -> bool:
     """Whether a reader of `text` couldn't tell which of its lines was corrected."""
-    if not found.is_recognisable:
-        return "\n" in text.strip()
     if text.count(found.longest_piece) < 2:
         return False
     lines = re.finditer(rf"\n[ \t]*{found.twin_pattern.removesuffix(',')}[ \t,\r]*(?=\n)", "\n" + text)
