@@ -87,9 +87,9 @@ def test_superseded_text_is_bounded(start, api):
             chat.prompt = RULES + f"Passage {turn}: " + "word " * 4_000
             chat.ask()
             assert_sees_current(chat)
-    assert len(caught) == 1
+    [warned] = [item.message for item in caught if item.category is ThinkingLostWarning]
     assert max(request.input_tokens for request in api.requests) < 42_000
-    assert (caught[0].message.report.lost, api.last.thinking_kept) == (7, 4)
+    assert (warned.report.lost, api.last.thinking_kept) == (7, 4)
 
 
 def test_a_model_that_may_ignore_updates_at_each_step_gets_a_restart(start, api):
