@@ -8,9 +8,12 @@ from pathlib import Path
 import pytest
 
 from keepthinking.core.api.capabilities import PLATFORMS, Capabilities
+from keepthinking.core.repairs.content import RULES
+from keepthinking.core.repairs.refused import REFUSALS
 from keepthinking.core.report import ADVICE, Cause, Notice
 
 ROOT = Path(__file__).parents[1]
+WITH_DETAIL = {Notice.REFUSED: "refused:<name>", Notice.REPAIRED: "repaired:<rule>"}
 PAGES = [ROOT / "README.md", *ROOT.glob("examples/*.md"), *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -52,7 +55,8 @@ def test_links(page):
 @pytest.mark.parametrize(
     ("page", "words"),
     [
-        ("troubleshooting", [*Cause, *(n if n != Notice.REFUSED else "refused:<name>" for n in Notice)]),
+        ("troubleshooting", [*Cause, *(WITH_DETAIL.get(notice, notice) for notice in Notice)]),
+        ("repairs", [*(rule.__name__ for rule in RULES), *(refusal.how for refusal in REFUSALS)]),
         ("platforms", [*PLATFORMS, *(field.name for field in fields(Capabilities))]),
     ],
 )

@@ -19,6 +19,8 @@ from .core.api.stream import Piece
 from .core.caches import Cache, Converter
 from .core.call import Call, Result
 from .core.compaction.pruning import FORGOTTEN, Pruning
+from .core.compaction.request import SUMMARY_INSTRUCTIONS
+from .core.history.history import SUMMARY_HEADING
 from .core.history.turn import EMPTY, SKIPPED, Turn, require_question
 from .core.options import PER_CALL, OnMismatch, OnPromptChange, Options, PromptCache
 from .core.policy import NEARLY_FULL, Compaction, MemoryPolicy, Size, Summariser, Trigger
@@ -29,14 +31,15 @@ from .core.wire.cache import default_marker
 from .core.wire.reply import View
 from .sending.batches import BatchItem
 from .sending.endpoints import endpoint_of
-from .sending.exchange import Exchange, Progress, StreamCutError
+from .sending.exchange import Exchange, MissingOutputError, Progress, StreamCutError
 from .sending.secrets import check_secrets, sealer_for
 
 __all__ = [
-    "EMPTY", "FORGOTTEN", "MESSAGE_FIELDS", "NEARLY_FULL", "PER_CALL", "SKIPPED", "BatchItem", "Cache", "Compaction",
-    "Converter", "Exchange", "Json", "MemoryPolicy", "Piece", "Progress", "Pruning", "Report", "Result", "Settings",
-    "Size", "StreamCutError", "Summariser", "Trigger", "Turn", "as_blocks", "blocks", "capabilities", "default_marker",
-    "name_of", "shorthand", "text_of", "tool_input", "usage", "without",
+    "EMPTY", "FORGOTTEN", "MESSAGE_FIELDS", "NEARLY_FULL", "PER_CALL", "SKIPPED", "SUMMARY_HEADING",
+    "SUMMARY_INSTRUCTIONS", "BatchItem", "Cache", "Compaction", "Converter", "Exchange", "Json", "MemoryPolicy",
+    "MissingOutputError", "Piece", "Progress", "Pruning", "Report", "Result", "Settings", "Size", "StreamCutError",
+    "Summariser", "Trigger", "Turn", "as_blocks", "blocks", "capabilities", "default_marker", "name_of", "shorthand",
+    "text_of", "tool_input", "usage", "without",
 ]  # fmt: skip
 
 _POLICY = ("trigger", "keep", "instructions", "background")
@@ -114,6 +117,6 @@ class Settings(BaseModel):
         params = normalised(params)
         scope = str(options.scope or (params.get("metadata") or {}).get("user_id") or signed_in or "")
         sealer = self._sealer(client, scope or str(user_profile_id(params) or user or ""), format_1_scope=scope)
-        endpoint = endpoint_of(client, params["model"])
+        endpoint = endpoint_of(client, params["model"], params.get("extra_headers", {}))
         call = Call(turns, params, options, endpoint, sealer, view=view, cleared=cleared)
         return Exchange(call, client, endpoint)

@@ -318,9 +318,9 @@ def test_a_tool_that_is_forced_on_each_turn_is_asked_for_each_time(start, api):
     assert api.last.thinking_kept == 5
 
 
-def test_forcing_a_tool_doesnt_turn_off_thinking_that_was_asked_for(start, api):
-    chat = start(model="claude-haiku-5-5", tools=[tool("a")])
-    chat.ask("Go", call("a"), tool_choice={"type": "any"}, thinking={"type": "adaptive"})
+def test_forcing_a_tool_doesnt_turn_off_thinking_with_a_budget(start, api):
+    chat = start(model="claude-haiku-4-5", tools=[tool("a")])
+    chat.ask("Go", call("a"), tool_choice={"type": "any"}, thinking={"type": "enabled", "budget_tokens": 1024})
     assert api.last.thinking_made == 1
 
 

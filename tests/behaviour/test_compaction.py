@@ -168,7 +168,7 @@ def test_a_failed_compaction_loses_nothing_and_backs_off(start, api, failure):
     assert [report.kept for report in reports] == [0, 1, 2, 3, 4, 5, 6, 1]
 
 
-@pytest.mark.parametrize("where", ["bedrock-mantle", "gateway"])
+@pytest.mark.parametrize("where", ["vertex-anthropic", "gateway"])
 def test_without_on_demand_compaction_an_ordinary_call_summarises(kind, where):
     api = FakeClaude(gateway=Gateway(refuses=["compaction"])) if where == "gateway" else FakeClaude(platform=where)
     chat = kind(api, tools=[tool("a")], compaction=Compaction(("messages", 7), keep=("messages", 2)))
@@ -313,7 +313,7 @@ def test_a_history_too_large_to_upload_is_compacted(start, api, limit_known):
 
 
 def test_a_summary_that_had_to_go_as_text_stays_so(kind):
-    home, away = FakeClaude(), FakeClaude(platform="bedrock-mantle")
+    home, away = FakeClaude(), FakeClaude(platform="vertex-anthropic")
     chat = kind(home, compaction=Compaction(("messages", 15), keep=("messages", 2)))
     talk(chat, 8)
     visitor = kind(away)
@@ -447,7 +447,7 @@ def test_a_bad_policy_is_named(arguments):
 
 
 def test_a_reply_that_is_cut_short_is_no_summary(kind):
-    api = FakeClaude(platform="bedrock")
+    api = FakeClaude(platform="vertex-anthropic")
     chat = kind(api, compaction=Compaction(("messages", 5), keep=("messages", 2)))
     talk(chat, 2)
     report = chat.ask("Next.", Reply("Half a summ", stop_reason="max_tokens"), "An answer.")

@@ -91,7 +91,7 @@ def test_where_tools_go_by_reference_a_rewording_is_a_restart(kind):
     assert not api.failed
 
 
-@pytest.mark.parametrize(("keep", "kept"), [(2, 1), (3, 0), (6, 3)])
+@pytest.mark.parametrize(("keep", "kept"), [(2, 1), (3, 2), (6, 3)])
 def test_where_tools_go_by_reference_a_summary_may_part_a_removal_from_the_return(kind, keep, kept, recwarn):
     chat = kind(api := FakeClaude(platform="vertex"))
     for tools in (["a", "b"], ["a", "b"], ["a"], ["a", "b"]):
@@ -99,7 +99,7 @@ def test_where_tools_go_by_reference_a_summary_may_part_a_removal_from_the_retur
         chat.ask()
     report = chat.ask(compaction=Compaction(("messages", 9), keep=("messages", keep)))
     assert (bool(report.compacted), api.last.thinking_kept, api.failed) == (True, kept, [])
-    assert [loss.cause for loss in report.losses] == ([] if kept else ["unsupported_change"])
+    assert report.losses == ()
     assert_sees_current(chat)
 
 

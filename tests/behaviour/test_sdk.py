@@ -61,6 +61,6 @@ def test_a_large_max_tokens_needs_no_stream(start, api):
 
 
 def test_the_sdk_still_reads_a_file_that_is_given_by_path(api, tmp_path):
-    (path := tmp_path / "dot.png").write_bytes(b"pixels")
+    (path := tmp_path / "dot.png").write_bytes(b"\x89PNG pixels")
     LangChainChat(api).ask([{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": path}}])
-    assert base64.b64decode(api.last.body["messages"][0]["content"][0]["source"]["data"]) == b"pixels"
+    assert base64.b64decode(api.last.body["messages"][0]["content"][0]["source"]["data"]) == b"\x89PNG pixels"

@@ -388,7 +388,7 @@ def deep_overflow_clipping(model, api):
 
 
 def deep_unsupported_content(model, api):
-    saver, image = InMemorySaver(), {"type": "image", "base64": "UElYRUxT", "mime_type": "image/png"}
+    saver, image = InMemorySaver(), {"type": "image", "base64": "iVBORw0KGgoA", "mime_type": "image/png"}
     api.rule = lambda seen: "Noted."
     ask(deep_agent(model, checkpointer=saver), "Hello.", [image])
     blind = model.model_copy(update={"profile": {**model.profile, "image_inputs": False}})

@@ -422,15 +422,18 @@ async def test_a_document_that_is_read_again_from_its_path(stock_llm, api, cause
     assert causes() == causes(responses=True) == {"media_changed"}
 
 
-async def test_an_mcp_tool_that_loses_its_description(stock_llm, api, explain, tmp_path):
+async def test_an_mcp_tool_whose_description_changes(stock_llm, api, explain, tmp_path):
     listing, memory = tmp_path / "tools.json", Memory.from_defaults()
     api.rule = lambda seen: "Noted."
     with mcp_server.http_server(listing) as url:
-        for description in ("Reads.", None):
+        for description in ("Reads.", "Opens."):
             mcp_server.write_tools(listing, read=description)
             await talk(stock_llm, memory, ["Go."], tools=await McpToolSpec(BasicMCPClient(url)).to_tool_list_async())
     (found,) = explain(seen.body for seen in api.requests)["breaks"]
-    assert (found["changes"][0]["diff"], api.last.thinking_stale) == (["  read.description", '- "Reads."', "+ null"], 1)
+    assert (found["changes"][0]["diff"], api.last.thinking_stale) == (
+        ["  read.description", "- Reads.", "+ Opens."],
+        1,
+    )
 
 
 async def test_an_mcp_server_that_is_listed_again(stock_llm, api, explain, tmp_path):

@@ -214,7 +214,7 @@ def test_a_paused_turn_is_resumed_without_a_user_message():
     found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
     chat.api.script(Reply([search], "pause_turn"), [found, thinking(), text("Found.")])
     chat.say()
-    with refused("only `tool_result` blocks"):
+    with refused("without a corresponding result"):
         chat.say()
     chat.messages.append(assistant(chat.send().response["content"]))
     assert chat.say().thinking_kept == 2

@@ -82,11 +82,11 @@ def test_the_block_carries_tool_changes_but_no_instructions():
     assert (list(seen.tools), seen.instructions, seen.thinking_kept) == (["b", "c"], [], 1)
 
 
-def test_without_the_inline_beta_removed_tools_come_back():
+def test_either_beta_makes_a_summary_carry_the_tool_changes():
     chat = Chat(betas=[betas.ON_DEMAND, betas.TOOL_CHANGES], tools=[tool("a"), tool("b")])
     chat.say("Hi.", system(remove("a")))
     chat.compact(3)
-    assert list(chat.say().tools) == ["a", "b"]
+    assert list(chat.say().tools) == ["b"]
 
 
 @pytest.mark.parametrize(

@@ -190,7 +190,7 @@ async def test_each_platform_through_its_own_client(api, platform):
 
 @pytest.mark.parametrize(
     ("platform", "beta"),
-    [("vertex", betas.INLINE_TOOLS), ("vertex-anthropic", betas.ON_DEMAND), ("bedrock", betas.TOOL_CHANGES)],
+    [("vertex", betas.INLINE_TOOLS), ("vertex-anthropic", betas.ON_DEMAND), ("bedrock", betas.INLINE_TOOLS)],
 )
 def test_a_platform_refuses_the_betas_that_it_lacks(platform, beta):
     with refused(f"Unexpected value(s) `{beta}`"):

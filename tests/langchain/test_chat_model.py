@@ -51,7 +51,7 @@ def test_an_older_model_gets_the_request_that_stock_sends(api, options):
         SystemMessage("Be brief."),
         HumanMessage(["Look.", image, pdf]),
         AIMessage("Checking.", tool_calls=[{"name": "weather", "args": {"text": "Oslo"}, "id": "functions.weather:0"}]),
-        ToolMessage([image], tool_call_id="functions.weather:0", status="error"),
+        ToolMessage([image], tool_call_id="functions.weather:0"),
         HumanMessage("Well?"),
     ]
     for model in (claude(api, Stock, **options), claude(api, prompt_cache=False, **options)):
@@ -249,8 +249,8 @@ def test_structured_output_works_whether_or_not_a_tool_can_be_forced(api, name):
 
 
 def test_structured_output_says_when_claude_answers_in_text(api):
-    api.script("No.")
-    with pytest.raises(OutputParserException, match="json_schema"):
+    api.script("No.", "Still no.")
+    with pytest.raises(OutputParserException, match="without a complete call to Trip"):
         claude(api).with_structured_output(Trip).invoke("Go.")
 
 

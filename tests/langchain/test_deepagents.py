@@ -146,7 +146,7 @@ def test_a_result_is_patched_into_the_middle_of_an_older_thread(api, mode):
 
 
 def test_an_image_is_replaced_once_the_model_cannot_take_images(api, mode):
-    saver, image = InMemorySaver(), {"type": "image", "base64": "UElYRUxT", "mime_type": "image/png"}
+    saver, image = InMemorySaver(), {"type": "image", "base64": "iVBORw0KGgoA", "mime_type": "image/png"}
     api.rule = lambda seen: "Noted."
     thread = deep_agent(api, mode=mode, checkpointer=saver)
     thread.ask("Hello.")

@@ -109,7 +109,7 @@ def test_a_plain_function_is_a_tool_and_gets_its_runtime(api):
 
 def test_a_name_clash_is_named(api):
     live = LiveToolsMiddleware()
-    live.set("first", [weather])
+    live.set("first", [weather.model_copy(update={"description": "Another."})])
     with pytest.raises(ValueError, match="'weather' comes from both 'first' and 'second'"):
         live.set("second", [weather])
     with pytest.raises(ValueError, match="'weather' is given more than once"):

@@ -118,7 +118,7 @@ async def test_a_clouds_client_keeps_thinking_through_prompt_and_tool_changes(pl
     assert_all_kept(api, 3)
 
 
-async def test_bedrock_keeps_thinking_through_a_prompt_change_and_reports_a_tool_change(mode):
+async def test_bedrock_keeps_thinking_through_a_prompt_change_and_a_tool_change(mode):
     with FakeClaude(platform="bedrock") as api:
         setup = Setup("Today is Monday.", [weather])
         thread = agent(api, setup, mode=mode, tools=[weather, clock], model=claude(api, secret="sixteen characters"))
@@ -127,9 +127,8 @@ async def test_bedrock_keeps_thinking_through_a_prompt_change_and_reports_a_tool
         await thread.aask("Weather?")
         assert_all_kept(api, 3)
         setup.offered = [clock]
-        with pytest.warns(ThinkingLostWarning, match="unsupported_change"):
-            thread.ask("The time?")
-    assert (api.failed, list(api.last.tools), api.last.thinking_kept) == ([], ["clock"], 1)
+        thread.ask("The time?")
+    assert (api.failed, list(api.last.tools), api.last.thinking_kept) == ([], ["clock"], 5)
 
 
 def test_a_conversation_passes_through_a_batch(api):

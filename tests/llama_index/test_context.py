@@ -21,7 +21,7 @@ def restart(monkeypatch):
     """What a new process has of the old one's memory objects: none."""
 
     def forget_objects():
-        monkeypatch.setattr(snapshot, "_alive", type(snapshot._alive)())
+        monkeypatch.setattr(snapshot, "MEMORIES", type(snapshot.MEMORIES)())
         gc.collect()
 
     return forget_objects

@@ -131,14 +131,13 @@ async def test_a_cloud_through_its_own_client_keeps_thinking(platform):
     assert (kept(api), list(api.last.tools), api.failed) == ([0, 1, 2, 3, 4, 5], ["multiply"], [])
 
 
-async def test_bedrock_through_the_stock_arguments_keeps_thinking_until_the_tools_change():
+async def test_bedrock_through_the_stock_arguments_keeps_thinking_when_the_tools_change():
     with FakeClaude(platform="bedrock") as api:
         keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
         llm = Anthropic(f"us.anthropic.{MODEL}", base_url=api.base_url, aws_region="us-east-1", secret=SECRET, **keys)
-        with pytest.warns(Warning, match="unsupported_change"):
-            await changing_agent(llm, Memory.from_defaults(), [[add], [add], [multiply]])
+        await changing_agent(llm, Memory.from_defaults(), [[add], [add], [multiply]])
 
-    assert (kept(api), list(api.last.tools), api.failed) == ([0, 1, 2, 3, 0, 1], ["multiply"], [])
+    assert (kept(api), list(api.last.tools), api.failed) == ([0, 1, 2, 3, 4, 5], ["multiply"], [])
 
 
 def test_the_stock_arguments_choose_vertex():
@@ -148,7 +147,7 @@ def test_the_stock_arguments_choose_vertex():
 
 
 async def test_without_on_demand_compaction_our_memory_is_still_bounded():
-    api, memory = FakeClaude(platform="bedrock"), CompactingMemory.from_defaults(token_limit=3_000)
+    api, memory = FakeClaude(platform="vertex-anthropic"), CompactingMemory.from_defaults(token_limit=3_000)
     with pytest.warns(Warning, match="plain_summary"):
         await changing_agent(claude(api), memory, [[lookup]] * 12)
 

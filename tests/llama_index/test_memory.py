@@ -231,7 +231,8 @@ async def test_an_agent_whose_tool_returns_directly_is_compacted_too(api, llm):
     assert_all_thinking_was_valid(api)
 
 
-async def test_with_another_provider_it_drops_old_turns_as_the_stock_memory_does():
+@pytest.mark.filterwarnings("ignore:Old turns were archived without a summary")
+async def test_with_another_provider_and_no_llm_it_drops_old_turns_as_the_stock_memory_does():
     other, memory = OtherProvider(), CompactingMemory.from_defaults(token_limit=500)
     for turn in range(20):
         await FunctionAgent(llm=other.llm, streaming=False).run(f"Question {turn}. " + "word " * 100, memory=memory)

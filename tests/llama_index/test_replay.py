@@ -31,13 +31,13 @@ SEARCH = [
 ]
 
 
-def sent_back(api):
-    return next(message["content"] for message in api.last.body["messages"] if message["role"] == "assistant")
+def sent_back(api, skip=0):
+    return next(message["content"] for message in api.last.body["messages"][skip:] if message["role"] == "assistant")
 
 
 def cited_answer(api, llm, **arguments):
     history = []
-    api.script([thinking(), *SEARCH, text("Look: "), {**text("it is known"), "citations": [CITATION]}, thinking()])
+    api.script([thinking(), *SEARCH, text("Look: "), {**text("it is known"), "citations": [CITATION]}, thinking(), "."])
     return history, ask(llm, history, "What is the code?", **arguments)
 
 
@@ -48,14 +48,19 @@ def test_a_recorded_answer_goes_back_unchanged(api, exchange, streaming):
     tools = [{"name": "other", "input_schema": {"type": "object"}}, *deferred]
     llm, history = claude(api, tools=tools, betas=["advisor-tool-2026-03-01", "mcp-client-2025-04-04"]), []
     llm.max_continuations = 0
+    blocks = Reply.recorded(exchange).blocks()
+    begun = {block["tool_use_id"] for block in blocks if "tool_use_id" in block} - {block.get("id") for block in blocks}
+    if begun:  # the recording carries on a turn
+        api.script(Reply([{**SEARCH[0], "id": id_} for id_ in begun], "pause_turn", think=False))
+        ask(llm, history, "Go.")
     api.script(Reply.recorded(exchange), "Fine.")
-    ask(llm, history, "Go.", streaming=streaming)
+    ask(llm, history, None if begun else "Go.", streaming=streaming)
     first = api.last
     calls = [block["id"] for block in first.response["content"] if block["type"] == "tool_use"]
     history += [ChatMessage("done", role="tool", additional_kwargs={"tool_call_id": id_}) for id_ in calls]
     ask(llm, history, None if calls or first.response["stop_reason"] == "pause_turn" else "Go on.")
 
-    assert sent_back(api) == first.response["content"]
+    assert sent_back(api, skip=2 * bool(begun)) == first.response["content"]
     assert (api.last.thinking_sent, api.last.thinking_dropped, api.failed) == (first.thinking_made, 0, [])
 
 
@@ -125,7 +130,7 @@ def test_forget_leaves_the_content_in_order_and_nothing_else(api, llm):
     before = [message.model_dump() for message in history]
     ask(llm, forget(history), "Sure?")
 
-    assert sent_back(api) == api.requests[0].response["content"][1:-1]
+    assert sent_back(api) == [block for block in api.requests[0].response["content"] if block["type"] != "thinking"]
     assert "kt2." not in str([message.model_dump() for message in forget(history)])
     assert [message.model_dump() for message in history] == before
 

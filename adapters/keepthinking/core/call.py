@@ -21,10 +21,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from .api import capabilities, pauses, usage
-from .api.blocks import after_fallback, guarded
+from .api.blocks import after_fallback
 from .api.content import Json, without
 from .api.errors import Problem, classify
-from .api.params import has_threshold, with_edit
+from .api.params import forced_choice, has_threshold, with_edit, with_output_tool
 from .api.stream import Assembler
 from .caches import Cache, Converter
 from .compaction.jobs import Jobs
@@ -42,14 +42,16 @@ from .plan.desired import Desired, desire
 from .plan.plan import Plan
 from .plan.toolbox import Tools, read_tools
 from .records.record import Flag
-from .remedies import remedy
+from .remedies import culprit, remedy
+from .repairs.tools import legal_name, with_schema_as_text
 from .report import Loss, Notice, PrefixMismatchError, Report
 from .seal import Sealer
+from .wire import output
 from .wire.drops import mismatch_cause, read_drops
 from .wire.reply import View, record_of, report_of
 from .wire.request import Request, build
 
-_MOST_RETRIES = 7  # each gives up a feature or some thinking, so this is only a backstop
+_MOST_RETRIES = 24  # each gives up a feature, some thinking or some content, so this is only a backstop
 _NOT_ONLY_TEXT = ("tools", "mcp_servers", "context_management", "fallbacks")
 _COUNTED = (
     "model", "messages", "system", "tools", "tool_choice", "thinking", "context_management", "mcp_servers",
@@ -84,6 +86,7 @@ class Result:
     usage: Json  # with what compaction cost
     pruning: Pruning | None
     header: Json  # the response as the API sent it, without its content
+    missing: str  # says what the application demands and the reply lacks
 
 
 class Call:
@@ -110,6 +113,7 @@ class Call:
         self._sealer, self._view, self._cleared = sealer, view, cleared
         self._retries = 0
         self._paused: list[Json] = []  # the responses that have been resumed
+        self._discarded: list[Json] = []  # the usage of a reply that lacked a forced call
         self._last: tuple[Request, Plan]  # the request that a response or an error is about
         self._start()
 
@@ -122,6 +126,13 @@ class Call:
 
     def _desire(self, history: History) -> Desired:
         params = with_edit(self._params, self._options.clearing) if self._options.clearing else self._params
+        if self._options.instead_of_format and not self._caps.structured_output:
+            params = with_output_tool(params, self._options.instead_of_format)
+        if loose := {fix.detail for fix in history.fixes if fix.how == "tool_schema"}:
+            tools = [
+                with_schema_as_text(t) if legal_name(t.get("name", "")) in loose else t for t in params.get("tools", ())
+            ]
+            params = params | {"tools": tools}
         return desire(history, params, self._options, self._caps, self._endpoint.caches.tools)
 
     def _start(self, earlier: Concessions | None = None) -> None:
@@ -132,6 +143,8 @@ class Call:
         histories = Histories(turns, self._sealer, caches.opened)
         self._desired = self._desire(histories.latest)
         history = agents.choose(histories, self._desired, self._caps, caches)
+        if history.fixes != histories.latest.fixes:
+            self._desired = self._desire(history)
         last = history.latest_in_place
         backoff = last.backoff if last and self._options.compaction else ()
         dropping = last is not None and Flag.KEEP_DROPPING in last.flags
@@ -213,6 +226,9 @@ class Call:
             raise PrefixMismatchError(report) from error
         return report
 
+    def culprit(self, error: BaseException) -> str:
+        return culprit(error, *self._last)
+
     @property
     def refused(self) -> Mapping[str, Any]:
         return self._concessions.refused
@@ -230,22 +246,32 @@ class Call:
     def may_fall_back(self) -> bool:
         return "fallbacks" in self._params
 
-    def _may_run(self, call: Json) -> bool:
-        """An agent runs any tool that it has, offered or not. With no tools in play, there is nothing to guard."""
-        _, plan = self._last
-        wire = plan.delivered.toolbox
-        in_play = plan.desired.tools or wire.declared or wire.named or call["name"] in plan.history.called_tools
-        return not in_play or plan.desired.may_run(call)
+    def _may_ask_again(self) -> bool:
+        """Whether a forced call could only be asked for in words, and this is the first try."""
+        request, plan = self._last
+        return output.forces_call(plan) and not (forced_choice(request.params) or self._paused or self._discarded)
 
     def assembler(self) -> Assembler:
-        return Assembler(self._may_run, hold_calls=self.may_fall_back)
+        """For the reply to the latest request."""
+        request, plan = self._last
+        in_words = output.forces_call(plan) and not forced_choice(request.params)
+        awaited = partial(output.is_forced_call, plan) if in_words else None
+        return Assembler(partial(output.shown, plan), hold_calls=self.may_fall_back, awaited=awaited)
 
     def resume(self, response: Json) -> bool:
-        """Whether the turn is paused, and the next attempt will carry it on."""
-        resumes = response.get("stop_reason") == "pause_turn" and len(self._paused) < self._options.max_continuations
-        if resumes:
+        """Whether there is to be another attempt: to carry on a paused turn, or to ask again for a forced call."""
+        stop_reason, (_, plan) = response.get("stop_reason"), self._last
+        if stop_reason == "pause_turn" and len(self._paused) < self._options.max_continuations:
             self._paused.append(response)
-        return resumes
+            return True
+        if stop_reason not in ("end_turn", "stop_sequence", "tool_use") or not self._may_ask_again():
+            return False
+        if any(output.is_forced_call(plan, output.shown(plan, b, "tool_use")) for b in response["content"]):
+            return False
+        self._discarded.append(response.get("usage") or {})
+        self._options, self._retries = replace(self._options, insist=True), self._retries + 1
+        self._start(self._concessions)
+        return True
 
     def finish(self, response: Json) -> Result:
         """The reply to the main request, with its record."""
@@ -255,8 +281,9 @@ class Call:
         drops = read_drops(plan, request, response)
         self._check_losses(drops.thinking)
 
-        still_paused = self._paused and response.get("stop_reason") == "pause_turn"
-        notices = [*compacting.notices, *([Notice.STILL_PAUSED] if still_paused else ())]
+        stop_reason = response.get("stop_reason")
+        notices = [*compacting.notices, *[Notice.ASKED_AGAIN] * len(self._discarded)]
+        notices += [Notice.STILL_PAUSED] if self._paused and stop_reason == "pause_turn" else []
         refusals = [f"{Notice.REFUSED}:{name}" for name in self.refused]
         so_far = Report(
             changes=("handoff",) * self._handed_over,
@@ -267,15 +294,17 @@ class Call:
         report = report_of(plan, request, response, drops, so_far)
         record, updates = record_of(plan, response, drops, self._view)
         remembers = record.thinking_ids or record.state or record.summary_id or record.given_up or record.reported_until
-        remembers_more = record.agent or plan.concessions.retired or record.threshold_saw
+        remembers_more = record.agent or plan.concessions.retired or record.threshold_saw or record.fixes
         eventful = report.kept or report.losses or report.notices or report.retries or self._options.compaction
-        other_usage = [*compacting.usage, *(paused.get("usage") or {} for paused in self._paused)]
+        other_usage = [*compacting.usage, *self._discarded, *(paused.get("usage") or {} for paused in self._paused)]
+        content = [output.shown(plan, block, stop_reason) for block in after_fallback(response["content"])]
         return Result(
-            content=[guarded(block, self._may_run) for block in after_fallback(response["content"])],
+            content=content,
             stored=self._sealer.seal(record.dump(), report.dump()),
             needed=bool(remembers or remembers_more or eventful),
             report=report,
             usage=usage.billed(response.get("usage") or {}, other_usage),
             pruning=pruning_of(plan, updates, self._sealer, self._endpoint.caches) if plan.desired.prunes else None,
             header=without(response, "content"),
+            missing=output.missing(plan, content, stop_reason),
         )

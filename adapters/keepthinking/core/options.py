@@ -32,6 +32,10 @@ class Options:
     """How often to resume a turn that the API has paused."""
     passages: str = ""
     """Text in the prompt that the adapter knows to be retrieved for this call."""
+    insist: bool = False
+    """Claude has answered in text once already, though a tool is forced."""
+    instead_of_format: Json | None = None
+    """A tool to force in place of `output_config.format`, where that can't be used."""
     clearing: Json | None = None
     """An edit for `context_management` that our middleware asks for, and can make itself if the endpoint won't."""
 

@@ -2,29 +2,38 @@
 
 from dataclasses import replace
 
-from .api.errors import TOO_BIG, Problem, classify
+from .api.errors import TOO_BIG, Fault, Problem, classify, complaint, message_in
 from .api.params import caller_binding
 from .compaction.runner import too_big
-from .plan.concessions import Concessions
+from .history.history import NOWHERE, History
+from .plan.concessions import Compacting, Concessions, Guessing
 from .plan.plan import Plan
+from .repairs import refused
+from .repairs.refused import Fix, Located
 from .report import Cause
 from .wire.drops import mismatch_cause
 from .wire.request import Request
+
+_CAREFUL_ROUNDS = 12  # after so many guesses in one call, each error takes all its suspects
 
 
 def remedy(error: BaseException, request: Request, plan: Plan) -> Concessions | None:
     """The concessions for the next attempt, or None if the error is to reach the caller."""
     concessions, thinking, options = plan.concessions, plan.thinking, plan.desired.options
     if (fault := classify(error, request)) is None:
-        return None
+        return _without_refused_content(error, request, plan)
     if fault.problem == Problem.REFUSED_FEATURE:
-        refused = {**concessions.refused, **fault.limits}
-        return replace(concessions, refused=refused) if refused != concessions.refused else None
+        limits = {**concessions.refused, **fault.limits}
+        return replace(concessions, refused=limits) if limits != concessions.refused else None
     if fault.problem in TOO_BIG:
-        may_compact = options.compaction and not concessions.compacting.overflowed
-        return too_big(fault, plan, plan.history.end) if may_compact else None
+        if options.compaction and not concessions.compacting.overflowed:
+            return too_big(fault, plan, plan.history.end)
+        if fault.problem == Problem.TOO_MANY_IMAGES:
+            return _without_refused_content(error, request, plan)
+        return _with_large_blocks_cut(fault, plan) if options.compaction else None
     if fault.problem == Problem.DAMAGED_SUMMARY:
-        return concessions.with_summary_as_text() if plan.history.summary and plan.history.summary.signed else None
+        ours = plan.history.summary and plan.history.summary.signed
+        return concessions.with_summary_as_text() if ours else _without_refused_content(error, request, plan)
     if fault.problem == Problem.BAD_APPENDED_MESSAGE:
         plain = replace(concessions.restart(Cause.UNSUPPORTED_CHANGE), no_tool_changes=True)
         return None if concessions.no_tool_changes else plain
@@ -38,3 +47,65 @@ def remedy(error: BaseException, request: Request, plan: Plan) -> Concessions | 
         return replace(concessions, drop_block=True, mismatched=not request.for_summary)
     # The setting can't be sent, or isn't arriving. The error's index is unreliable, so all thinking goes.
     return replace(concessions, thinking=thinking.without_bound(mismatch_cause(plan, thinking.read), unbound_too=True))
+
+
+def _blocks_in(history: History) -> list[Located]:
+    turns = history.between(history.start, history.end)
+    return [found for position, turn in turns for found in refused.located(position, turn.blocks)]
+
+
+def _question_in(history: History) -> int:
+    """An answer without part of the question would be wrong, so a fault in that is an error until another follows."""
+    asks = history.turns and history.turns[-1].role == "user" and not history.turns[-1].results
+    return history.end - 1 if asks else NOWHERE
+
+
+def _without_refused_content(error: BaseException, request: Request, plan: Plan) -> Concessions | None:
+    if getattr(error, "status_code", None) not in (400, 404, 422) or plan.desired.options.on_mismatch == "monitor":
+        return None
+    concessions, message, last = plan.concessions, message_in(error), plan.concessions.guessing
+    if last and last.error == message and last.before.summary is concessions.summary:
+        concessions, guesses = last.before, last.untried
+    else:
+        guesses = _guesses(complaint(message), request, plan)
+    rounds = last.rounds + 1 if last else 1
+    guesses = guesses if rounds <= _CAREFUL_ROUNDS else guesses[-1:]
+    if not guesses:
+        return None
+    return replace(concessions.with_fixes(guesses[0]), guessing=Guessing(message, guesses[1:], concessions, rounds))
+
+
+def _guesses(message: str, request: Request, plan: Plan) -> list[list[Fix]]:
+    path = refused.along_path(message, request.params)
+    if "input_schema" in message:
+        named = [tool for tool in path if "input_schema" in tool]
+        loose = [tool for tool in plan.desired.tools if "input_schema" in tool and not tool.get("strict")]
+        groups = [named, loose] if named and not named[0].get("strict") else []
+        return [[Fix(NOWHERE, 0, "tool_schema", tool["name"]) for tool in group] for group in groups]
+    blocks = _blocks_in(plan.history)
+    return refused.guesses(message, blocks, refused.inside(path, blocks), _question_in(plan.history))
+
+
+def _with_large_blocks_cut(fault: Fault, plan: Plan) -> Concessions | None:
+    """Compaction hasn't made room, because it can't part a block, nor a call from its result."""
+    progress, in_bytes = plan.concessions.compacting, fault.problem == Problem.TOO_MANY_BYTES
+    if progress.error and not progress.error.endswith((" 400", " 413")):
+        return None  # a summary may work next time, and nothing need be cut
+    limit = plan.caps.body_limit if in_bytes else fault.limits.get("window", plan.caps.window)
+    blocks = [found for found in _blocks_in(plan.history) if found.position != _question_in(plan.history)]
+    if not (fixes := refused.for_size(blocks, limit, in_bytes=in_bytes)):
+        return None
+    again = replace(Compacting(), usage=progress.usage, overflowed=True, limits=fault.limits)
+    return replace(plan.concessions.with_fixes(fixes), compacting=again if progress.error else progress)
+
+
+def culprit(error: BaseException, request: Request, plan: Plan) -> str:
+    """Says which of the application's messages an error is about. Its own path counts ours, and merges neighbours."""
+    if getattr(error, "status_code", None) not in (400, 404, 422) or classify(error, request):
+        return ""
+    message, blocks = complaint(message_in(error)), _blocks_in(plan.history)
+    pointed = refused.inside(refused.along_path(message, request.params), blocks)
+    suspects = [fix.position for fixes in refused.guesses(message, blocks, pointed, NOWHERE)[:1] for fix in fixes]
+    if not (found := suspects or [at.position for at in pointed]):
+        return ""
+    return f" This seems to be about message {plan.history.index(found[-1])} ({plan.history.turn(found[-1]).role})."

@@ -35,6 +35,7 @@ class Cause(_Word):
     PLAIN_SUMMARY = auto()
     API_MISMATCH = auto()
     REMOTE_CONTENT_CHANGED = auto()
+    CONTENT_REFUSED = auto()
     INVALID_SIGNATURE = auto()
     STALE_THINKING_READ = auto()
     MODEL_BINDING_MISMATCH = auto()
@@ -54,6 +55,9 @@ class Notice(_Word):
     SECRET_OR_SCOPE_CHANGED = auto()
     DROPS_UNREPORTED = auto()
     REQUEST_FAILED = auto()
+    ASKED_AGAIN = auto()
+    REPAIRED = auto()
+    """Reported as `repaired:<rule>`, and for a message as `repaired:<rule>:<its number>`."""
     REFUSED = auto()
     """Reported as `refused:<capability>`."""
 
@@ -90,6 +94,8 @@ ADVICE: dict[str, str] = {
     "history written without keepthinking or under on_mismatch='monitor'",
     Cause.REMOTE_CONTENT_CHANGED: "the request is unchanged, so the bytes behind an image or document URL, or an MCP "
     "server's tool list, have changed. Send files by value or by file id, and pin MCP tool lists",
+    Cause.CONTENT_REFUSED: "the API refused content in an earlier message, such as an image or a dead URL, so that is "
+    "now left out or changed in each request. The report's notices say which",
     Cause.INVALID_SIGNATURE: "the API refused a thinking block as damaged or as another provider's. Store replies "
     "whole",
     Cause.STALE_THINKING_READ: "the prompt, tools or messages before it changed, and the API let it through "
@@ -194,7 +200,7 @@ class Report:
                 int(read),
                 str(error or ""),
             )
-        except (ValueError, TypeError, OverflowError):
+        except (ValueError, TypeError, OverflowError, RecursionError):
             return None
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, suppress
+from operator import itemgetter
 from typing import Any, cast
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
-from langchain_core.exceptions import OutputParserException
+from langchain_core.exceptions import ModelRefusalError, OutputParserException
 from langchain_core.language_models import LanguageModelInput, ModelProfile
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableLambda, RunnablePassthrough
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph.runtime import get_runtime
@@ -17,7 +18,7 @@ from pydantic import ConfigDict
 
 from ..adapter import PER_CALL, BatchItem, Exchange, Json, Settings, StreamCutError, capabilities, name_of, without
 from . import orders, upstream
-from .replies import Chunker, to_message, to_result
+from .replies import Chunker, MissingOutput, errors, to_message, to_result
 from .turns import through_v1, to_turns
 
 _NOT_IN_STOCK_KEY = (
@@ -100,7 +101,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        with upstream.langchain_errors():
+        with errors():
             exchange = self._prepare(messages, stop, kwargs)
             return to_result(exchange.complete(), messages, self._gateway_metadata(exchange.response))
 
@@ -111,7 +112,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        with upstream.langchain_errors():
+        with errors():
             exchange = self._prepare(messages, stop, kwargs, asynchronous=True)
             return to_result(await exchange.acomplete(), messages, self._gateway_metadata(exchange.response))
 
@@ -125,7 +126,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
         stream_usage: bool | None = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        with upstream.langchain_errors(), suppress(StreamCutError):
+        with errors(), suppress(StreamCutError):
             exchange = self._prepare(messages, stop, kwargs)
             with closing(exchange.stream()) as stream:
                 chunker = self._chunker(exchange, messages, stream_usage)
@@ -144,7 +145,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
         stream_usage: bool | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        with upstream.langchain_errors(), suppress(StreamCutError):
+        with errors(), suppress(StreamCutError):
             exchange = self._prepare(messages, stop, kwargs, asynchronous=True)
             async with aclosing(
                 await exchange.astream(upstream.Watchdog(self.stream_chunk_timeout, self.model))
@@ -155,6 +156,21 @@ class ChatAnthropic(upstream.StockModel, Settings):
                         if run_manager:
                             await run_manager.on_llm_new_token(chunk.text, chunk=chunk)
                         yield chunk
+
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
+        """As the stock method, but a forced `tool_choice` stays when thinking is on."""
+        if not (self.thinking and kwargs.get("tool_choice")) or self.on_mismatch == "monitor":
+            return super().bind_tools(tools, **kwargs)
+        return self.bind(**cast(Any, self.model_copy(update={"thinking": None}).bind_tools(tools, **kwargs)).kwargs)
+
+    def with_structured_output(self, schema: Any, *, include_raw: bool = False, **kwargs: Any) -> Runnable[Any, Any]:
+        """As the stock method. With `include_raw`, a reply without the output is a `parsing_error`, as it is there."""
+        chain = super().with_structured_output(schema, include_raw=include_raw, **kwargs)
+        if not include_raw:
+            return chain
+        return {"input": RunnablePassthrough()} | (itemgetter("input") | chain).with_fallbacks(
+            [RunnableLambda(_unparsed)], exceptions_to_handle=(MissingOutput, ModelRefusalError), exception_key="error"
+        )
 
     def _calling_output_tool(self, schema: dict[str, Any] | type, tool: Json) -> Runnable[Any, BaseMessage]:
         """Stock drops the forced choice and warns. The core asks for the call in words where it can't be forced."""
@@ -171,7 +187,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
         """The size of the request that these messages would give, by the API's count."""
         if tools:
             kwargs |= cast(Any, self.bind_tools(tools)).kwargs
-        with upstream.langchain_errors():
+        with errors():
             return self._prepare(messages, None, kwargs).count_tokens()
 
     def to_batch_item(self, input: LanguageModelInput, **kwargs: Any) -> BatchItem:
@@ -193,13 +209,15 @@ class ChatAnthropic(upstream.StockModel, Settings):
         return self._prepare(self._to_messages(input), stop, arguments)
 
 
+def _unparsed(failed: Json) -> Json:
+    return {"raw": failed["error"].raw_message, "parsed": None, "parsing_error": failed["error"]}
+
+
 def _require_call(message: AIMessage) -> AIMessage:
+    """As the stock class does, for `on_mismatch="monitor"`, under which the core doesn't check."""
     stop_reason = message.response_metadata.get("stop_reason")
     if not message.tool_calls and stop_reason not in ("refusal", "schema_enforcement_failed"):
-        raise OutputParserException(
-            f"Claude stopped ({stop_reason}) without calling the output tool, and this model can't be forced to. "
-            "Use with_structured_output(..., method='json_schema')."
-        )
+        raise OutputParserException(f"Claude stopped ({stop_reason}) without calling the output tool.")
     return message
 
 

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, cast
 
+from langchain_core.exceptions import ModelRefusalError, OutputParserException
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
-from ..adapter import Json, Piece, Progress, Result, shorthand, without
+from ..adapter import Json, MissingOutputError, Piece, Progress, Result, shorthand, without
 from ..adapter import blocks as rules
 from . import orders, upstream
 from .stored import KEY
@@ -44,6 +46,26 @@ def to_result(result: Result, history: Sequence[BaseMessage], info: Json) -> Cha
     return ChatResult(generations=[generation], llm_output=_header(result))
 
 
+class MissingOutput(OutputParserException):
+    raw_message: AIMessage
+
+
+@contextmanager
+def errors() -> Iterator[None]:
+    """Raise what the stock class and its parsers would."""
+    try:
+        with upstream.langchain_errors():
+            yield
+    except MissingOutputError as error:
+        message = to_message(cast(Result, error.result), ())
+        for block in message.content_blocks:
+            if block["type"] == "refusal":
+                raise ModelRefusalError.from_refusal(block, raw_message=message) from None
+        missing = MissingOutput(str(error), llm_output=message.text)
+        missing.raw_message = message
+        raise missing from None
+
+
 class Chunker:
     """Writes chunks whose sum is the reply, in each of LangChain's formats.
 
@@ -75,7 +97,7 @@ class Chunker:
             elif kind == "close":
                 yield from self._close(index, value)
             elif kind == "retract":  # names add up, so this leaves a name that no tool has
-                yield _call_chunk({"type": "tool_use", "name": rules.UNAVAILABLE}, index, name=rules.UNAVAILABLE)
+                yield _call_chunk({"type": "tool_use", "name": rules.UNFINISHED}, index, name=rules.UNFINISHED)
             else:
                 self._opening = {} if self._named_last else {"model_name": value.get("model")}
                 if not self._as_strings:  # else it waits for the first block: a string can't become a list cleanly

@@ -20,7 +20,6 @@ _V1_ONLY = (
     "reasoning", "tool_call", "tool_call_chunk", "invalid_tool_call", "server_tool_call", "server_tool_call_chunk",
     "server_tool_result", "non_standard",
 )  # fmt: skip
-_NOT_RUN = "This call was not run: the tool is not available now, or the call was cut off."
 
 
 def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
@@ -50,6 +49,8 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
                 data = (role, message.content, [], [], False, (None, None, None, None))
         try:
             turns.append(_to_turn(data))
+        except RecursionError:
+            raise ValueError(f"Message {index} ({kind}) is nested too deeply to be sent as JSON.") from None
         except (KeyError, ValueError, TypeError, AttributeError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"Message {index} ({kind}) has content that can't be sent: {reason}") from error
@@ -60,7 +61,7 @@ def _error_content(message: ToolMessage) -> Any:
     """LangGraph answers a call that we renamed by listing the agent's tools, the withdrawn and hidden ones included."""
     name = message.name or ""
     stock_words = name.endswith(rules.UNAVAILABLE) and message.text.startswith(f"Error: {name} is not a valid tool")
-    return _NOT_RUN if stock_words else message.content
+    return rules.why_not_run(name) if stock_words else message.content
 
 
 @Converter

@@ -1,15 +1,20 @@
 """Notes between the model and the memory. A note is attached to a message object, and is never serialised or sent."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from llama_index.core.base.llms.types import ChatMessage, TextBlock
 
 from ..adapter import NEARLY_FULL, MemoryPolicy, Pruning, Result, Turn
 
 T = TypeVar("T")
+Summarise = Callable[[str], Awaitable[Any]]
 _NAME = "_keepthinking"
+
+MEMORIES: WeakValueDictionary[str, Any] = WeakValueDictionary()
+"""Each `CompactingMemory` in this process, by its token."""
 
 
 class CompactionOrder(NamedTuple):
@@ -17,6 +22,7 @@ class CompactionOrder(NamedTuple):
 
     policy: MemoryPolicy
     over_limit: bool
+    memory: str  # its token
 
 
 class ReplyDetails(NamedTuple):
@@ -49,9 +55,16 @@ def detach(message: ChatMessage, kind: type[T]) -> T | None:
     return note
 
 
-def wished_policy(messages: Sequence[ChatMessage], turns: list[Turn]) -> MemoryPolicy | None:
+def order_in(messages: Sequence[ChatMessage], summarise: Summarise) -> CompactionOrder | None:
+    """The memory that gave it is handed `summarise`, in case the reply reaches it as text alone."""
     notes = (message.__dict__[_NAME] for message in reversed(messages) if _NAME in message.__dict__)
     order = next((note for note in notes if type(note) is CompactionOrder), None)
+    if order and (memory := MEMORIES.get(order.memory)) is not None:
+        memory._summarise = summarise
+    return order
+
+
+def wished_policy(order: CompactionOrder | None, turns: list[Turn]) -> MemoryPolicy | None:
     if order is None:
         return None
     # Where only a reply's text is stored, as by ReAct, a summary would be paid for on every call and never kept.

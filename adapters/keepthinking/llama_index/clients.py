@@ -39,6 +39,10 @@ class Clients:
         """For work that needs the endpoint but sends nothing."""
         return self._clients.get("async_client") or self.get("client")
 
+    @property
+    def has_sync(self) -> bool:
+        return "client" in self._clients
+
     def _build(self, argument: str) -> Any:
         if self._given:
             raise ValueError(f"This model was made with the application's own client, and this call needs {argument}=.")

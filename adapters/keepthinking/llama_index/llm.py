@@ -1,5 +1,6 @@
 """`Anthropic`: LlamaIndex's LLM interface over the core."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
 from contextlib import aclosing, closing
 from typing import Any, TypeVar
@@ -68,17 +69,23 @@ class Anthropic(StructuredOutput):
             params.setdefault("cache_control", default_marker())
         # A marker caches all before it, and the API takes only four, so one does for the stock class's many.
         turns = to_turns(messages, None if self.cache_idx is None else min(self.cache_idx, len(messages) - 1))
-        policy = attached.wished_policy(messages, turns)
+        instead_of_format = params.pop("instead_of_format", None)
+        policy = attached.wished_policy(attached.order_in(messages, self._summarise), turns)
         passages = attached.read(messages[0], attached.Passages) if messages else None
         exchange = self._exchange(
             client,
             turns,
             params,
             compaction=policy,
+            instead_of_format=instead_of_format,
             passages=passages and passages.text,
             max_continuations=self.max_continuations,
         )
         return _Prepared(exchange, turns if policy else None)
+
+    async def _summarise(self, prompt: str) -> Any:
+        """For a memory. A sync caller gives it a new event loop each time, which an async client wouldn't survive."""
+        return await (asyncio.to_thread(self.complete, prompt) if self._clients.has_sync else self.acomplete(prompt))
 
     def _admitted(self, asked: Asked, arguments: Json) -> _Prepared:
         if self.rate_limiter is not None:
@@ -157,7 +164,9 @@ class Anthropic(StructuredOutput):
         """Only the template shows that a chat engine has put retrieved passages in the system prompt."""
         messages = super()._get_messages(prompt, **prompt_args)
         chosen = prompt.select(self) if isinstance(prompt, SelectorPromptTemplate) else prompt
-        system = [m.content or "" for m in getattr(chosen, "message_templates", ()) if m.role == "system"]
+        templates = getattr(chosen, "message_templates", ())
+        attached.order_in(templates, self._summarise)  # formatting has dropped the memory's note
+        system = [m.content or "" for m in templates if m.role == "system"]
         for name in _PASSAGES:
             if any(f"{{{name}}}" in text for text in system):
                 attached.attach(messages[0], attached.Passages(str({**chosen.kwargs, **prompt_args}.get(name, ""))))

@@ -18,6 +18,7 @@ from .credentials import unmasked, without_credentials
 
 DEFAULT_MODEL = "claude-opus-5-6"
 _ROOM_TO_ANSWER = 16_384  # hidden thinking counts towards `max_tokens`
+_RESERVED = 512  # as the stock class: LlamaIndex takes it from a window that may be set far below the model's
 _SAMPLING = ("temperature", "top_p", "top_k")
 _USER_INFO = re.compile(r"//[^/]*@")
 _CREDENTIALS = ("api_key", "default_headers", "aws_access_key_id", "aws_secret_access_key")
@@ -46,6 +47,8 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
     """How often one call resumes a turn that the API has paused. LlamaIndex would take the pause for an answer."""
     own_client: bool = False
     """Set when a client is given. A saved model that is loaded without one then fails, and calls no other endpoint."""
+    had_mcp_servers: bool = Field(default=False, repr=False)
+    """Set in a saved model, which leaves the servers out for their tokens. It then fails until they are given again."""
 
     _clients: Clients = PrivateAttr()
 
@@ -82,7 +85,7 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
     ) -> None:
         given = without(locals(), "self", "__class__", "options", "client", "async_client")
         fields = {name: value for name, value in given.items() if name not in _CREDENTIALS and value is not None}
-        fields.setdefault("max_tokens", _ROOM_TO_ANSWER + (thinking_dict or {}).get("budget_tokens", 0))
+        fields.setdefault("max_tokens", _default_max_tokens(thinking_dict))
         fields["base_url"] = base_url and _USER_INFO.sub("//", base_url, count=1)
         if client is not None or async_client is not None:
             options["own_client"] = True
@@ -95,6 +98,11 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
     @field_serializer("additional_kwargs")
     def _dump_arguments(self, arguments: Json) -> Json:
         return without_credentials(arguments)
+
+    @field_serializer("had_mcp_servers")
+    def _dump_had_servers(self, had: bool) -> bool:
+        given = {**self.additional_kwargs, **self.additional_kwargs.get("extra_body", {})}.get("mcp_servers")
+        return bool(self.mcp_servers or given or (had and self.mcp_servers is None))
 
     def __getstate__(self) -> Json:
         """The base class would pickle credentials, and delete from this object whatever it can't pickle."""
@@ -137,7 +145,7 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
     def metadata(self) -> LLMMetadata:
         return LLMMetadata(
             context_window=self._capabilities.window,
-            num_output=self.max_tokens,
+            num_output=_RESERVED if self.max_tokens == _default_max_tokens(self.thinking_dict) else self.max_tokens,
             is_chat_model=True,
             is_function_calling_model=True,
             model_name=self.model,
@@ -150,11 +158,21 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
         for name in ("tools", "mcp_servers", "betas"):
             if (on_model := getattr(self, name)) and not isinstance(params.get(name), str):
                 params[name] = [*on_model, *(params.get(name) or ())]
+        if (
+            self.had_mcp_servers
+            and self.mcp_servers is None
+            and "mcp_servers" not in params | params.get("extra_body", {})
+        ):
+            raise ValueError("This model was saved without its mcp_servers. Set llm.mcp_servers again, or to [].")
         for name in _SAMPLING:
             if params.pop(name, None) is not None:
                 _warn_not_sent(name)
         params.pop("stream", None)
         return params
+
+
+def _default_max_tokens(thinking: Json | None) -> int:
+    return _ROOM_TO_ANSWER + int((thinking or {}).get("budget_tokens", 0))
 
 
 def _warn_not_sent(name: str) -> None:

@@ -16,12 +16,14 @@ from llama_index.core.prompts import PromptTemplate
 from llama_index.core.types import PydanticProgramMode
 from pydantic import BaseModel
 
-from ..adapter import Json
+from ..adapter import Json, without
 from .convert.replies import GrowingJson
 from .events import dispatcher
 from .settings import AnthropicSettings
 
 Model = TypeVar("Model", bound=BaseModel)
+
+_MOST_OPTIONAL, _MOST_UNIONS = 24, 16  # the API's limits for an output format
 
 
 class StructuredOutput(AnthropicSettings):
@@ -35,19 +37,19 @@ class StructuredOutput(AnthropicSettings):
         dispatcher.event(
             events.LLMStructuredPredictStartEvent(output_cls=output_cls, template=prompt, template_args=prompt_args)
         )
-        schema, arguments, tool = output_cls.model_json_schema(), dict(llm_kwargs or {}), None
-        if mode == PydanticProgramMode.DEFAULT and self._capabilities.structured_output and _expressible(schema):
+        schema, arguments = output_cls.model_json_schema(), dict(llm_kwargs or {})
+        name, as_object = re.sub(r"[^a-zA-Z0-9_-]", "_", output_cls.__name__)[:64], without(schema, "$ref")
+        if "$ref" in schema:  # a recursive model; a tool's schema must itself be an object
+            as_object |= schema["$defs"][schema["$ref"].rpartition("/")[2]]
+        tool = {"name": name, "description": "Give the answer.", "input_schema": as_object}
+        if mode == PydanticProgramMode.DEFAULT and _expressible(schema):
             config = arguments.get("output_config") or self.additional_kwargs.get("output_config") or {}
-            arguments["output_config"] = config | {
-                "format": {"type": "json_schema", "schema": transform_schema(schema)}
-            }
+            form = {"type": "json_schema", "schema": transform_schema(schema)}
+            arguments |= {"output_config": config | {"format": form}, "instead_of_format": tool}
         else:
-            tool = re.sub(r"[^a-zA-Z0-9_-]", "_", output_cls.__name__)[:64]
-            if "$ref" in schema:  # a recursive model; a tool's schema must itself be an object
-                schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
-            arguments["tools"] = [{"name": tool, "description": "Give the answer.", "input_schema": schema}]
-            arguments["tool_choice"] = {"type": "tool", "name": tool, "disable_parallel_tool_use": True}
-        return _Request(output_cls, self._get_messages(prompt, **prompt_args), arguments, tool)
+            arguments["tools"] = [tool]
+            arguments["tool_choice"] = {"type": "tool", "name": name, "disable_parallel_tool_use": True}
+        return _Request(output_cls, self._get_messages(prompt, **prompt_args), arguments, name)
 
     def structured_predict(
         self, output_cls: type[Model], prompt: PromptTemplate, llm_kwargs: Json | None = None, **prompt_args: Any
@@ -91,7 +93,7 @@ class StructuredOutput(AnthropicSettings):
 
 
 class _Request(Generic[Model]):
-    def __init__(self, output_cls: type[Model], messages: list[ChatMessage], arguments: Json, tool: str | None) -> None:
+    def __init__(self, output_cls: type[Model], messages: list[ChatMessage], arguments: Json, tool: str) -> None:
         self.messages, self.arguments = messages, arguments
         self._class, self._tool = output_cls, tool
         self._flexible: type[FlexibleModel] | None = None
@@ -103,7 +105,7 @@ class _Request(Generic[Model]):
         return next((call.tool_kwargs for call in calls if call.tool_name == self._tool), None)
 
     def partial_outputs(self, response: ChatResponse) -> list[FlexibleModel]:
-        fields = self._tool_input(response) if self._tool else response.delta and self._json.add(response.delta)
+        fields = self._tool_input(response) or (response.delta and self._json.add(response.delta))
         if not fields or fields is self._shown:
             return []
         self._shown, self._flexible = fields, self._flexible or create_flexible_model(self._class)
@@ -114,13 +116,12 @@ class _Request(Generic[Model]):
     def output(self, response: ChatResponse) -> Model:
         stop_reason = response.additional_kwargs["stop_reason"]
         texts = [block.text for block in response.message.blocks if isinstance(block, TextBlock)]
-        if self._tool and stop_reason == "tool_use" and (fields := self._tool_input(response)) is not None:
+        if stop_reason == "tool_use" and (fields := self._tool_input(response)) is not None:
             output = self._class.model_validate(fields)
-        elif not self._tool and stop_reason == "end_turn" and texts:
+        elif stop_reason == "end_turn" and texts:
             output = self._class.model_validate_json(texts[-1])  # with server tools, other text may come first
         else:
-            advice = " Raise max_tokens." if stop_reason == "max_tokens" else ""
-            raise ValueError(f"Claude stopped ({stop_reason}) without a complete {self._class.__name__}.{advice}")
+            raise ValueError(f"Claude stopped ({stop_reason}) without a complete {self._class.__name__}.")
         dispatcher.event(events.LLMStructuredPredictEndEvent(output=output))
         return output
 
@@ -128,6 +129,13 @@ class _Request(Generic[Model]):
 def _expressible(schema: Json) -> bool:
     """The output format has no recursion, untyped values or free keys: a `dict` field would always come back empty."""
     definitions = schema.get("$defs", {})
+    models = [schema, *definitions.values()]
+    fields = [(field, name in m.get("required", ())) for m in models for name, field in m.get("properties", {}).items()]
+    if (
+        sum(not required for _, required in fields) > _MOST_OPTIONAL
+        or sum("anyOf" in f for f, _ in fields) > _MOST_UNIONS
+    ):
+        return False
 
     def fits(node: Any, within: tuple[str, ...]) -> bool:
         if not isinstance(node, dict):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
@@ -41,6 +42,9 @@ class Job:
 
 class Jobs:
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self._lock = threading.Lock()
         self._jobs: dict[Hashable, Job] = {}
 
@@ -81,3 +85,5 @@ def run_blocking(coroutine: Coroutine[Any, Any, Any]) -> Any:
 
 
 JOBS = Jobs()
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads, so their jobs would never finish
+    os.register_at_fork(after_in_child=JOBS.clear)

@@ -38,6 +38,14 @@ class StreamCutError(anthropic.APIConnectionError):
     """The stream ended without a stop reason."""
 
 
+class MissingOutputError(ValueError):
+    """The reply lacks a forced call, or breaks off within an output format."""
+
+    def __init__(self, message: str, result: Result | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
 class Watchdog(Protocol):
     """Limits the waits of an async stream. The wait for a compaction isn't among them."""
 
@@ -75,10 +83,15 @@ class Exchange:
         def read(response: Any) -> Generator[Progress | Result, None, None]:
             assembler = self._call.assembler()
             while True:
-                with response.parse(to=anthropic.Stream[sdk.Event]) as events:
-                    for event in map(sdk.plain, events):
-                        yield Progress(event, assembler.feed(event))
-                if not self._call.resume(reply := self._whole(assembler)):
+                try:
+                    with response.parse(to=anthropic.Stream[sdk.Event]) as events:
+                        for event in map(sdk.plain, events):
+                            yield Progress(event, assembler.feed(event))
+                    reply = self._whole(assembler)
+                except Exception:
+                    yield Progress({}, assembler.abandon())
+                    raise
+                if not self._call.resume(reply):
                     break
                 response = run_blocking(self._send(stream=True, blocking=True))
             yield self._finish(reply)
@@ -89,13 +102,18 @@ class Exchange:
         async def read(response: Any) -> AsyncGenerator[Progress | Result, None]:
             assembler = self._call.assembler()
             while True:
-                async with (
-                    await response.parse(to=anthropic.AsyncStream[sdk.Event]) as stream,
-                    aclosing(watchdog.reading(stream) if watchdog else aiter(stream)) as events,
-                ):
-                    async for typed in events:
-                        yield Progress(event := sdk.plain(typed), assembler.feed(event))
-                if not self._call.resume(reply := self._whole(assembler)):
+                try:
+                    async with (
+                        await response.parse(to=anthropic.AsyncStream[sdk.Event]) as stream,
+                        aclosing(watchdog.reading(stream) if watchdog else aiter(stream)) as events,
+                    ):
+                        async for typed in events:
+                            yield Progress(event := sdk.plain(typed), assembler.feed(event))
+                    reply = self._whole(assembler)
+                except Exception:
+                    yield Progress({}, assembler.abandon())
+                    raise
+                if not self._call.resume(reply):
                     break
                 response = await self._send(stream=True, watchdog=watchdog)
             yield self._finish(reply)
@@ -149,7 +167,11 @@ class Exchange:
                 raise TryAgain from error
             if (report := self._call.failure(error)) is not None:
                 publish(report, warn=False)
+            error.message += self._call.culprit(error)
+            error.args = (error.message,)
             raise
+        except RecursionError as error:
+            raise ValueError("A message or tool is nested too deeply to be sent as JSON.") from error
 
     def _whole(self, assembler: Assembler) -> Json:
         if not assembler.finished:
@@ -163,6 +185,8 @@ class Exchange:
         with _publishing_errors():
             result = self._call.finish(response)
         publish(result.report)
+        if result.missing:
+            raise MissingOutputError(result.missing, result)
         return result
 
 

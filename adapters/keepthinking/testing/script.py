@@ -36,6 +36,8 @@ class Reply:
     think: bool = True
     model: str | None = None
     fields: Json = field(default_factory=dict)
+    # In a stream, give only half of the last call's arguments. With no `stop_reason`, the stream just ends there.
+    cut_call: bool = False
     # Set by `recorded`: the message and the events to play as they are.
     recording: Json | None = field(default=None, repr=False)
     events: list[Json] | None = field(default=None, repr=False)

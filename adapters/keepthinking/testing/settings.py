@@ -11,7 +11,13 @@ from .api.models import PLATFORMS
 from .script import Scriptable
 from .seen import Seen
 
-HARSH = ("first_inline_tool", "dropped_predecessor", "gap_is_permanent", "compaction_after_drops")
+HARSH = (
+    "first_inline_tool",
+    "dropped_predecessor",
+    "gap_is_permanent",
+    "compaction_after_drops",
+    "compaction_on_bedrock",
+)
 _REFUSALS = ("block_binding", "tool_changes", "system_messages", "betas", "cache_control", "compaction")
 _KNOWN_BETA = re.compile(r".*-202[345]-\d\d-\d\d")
 
@@ -70,8 +76,11 @@ class Settings:
     thinking_text: str = ""
     window: int | None = None
     compaction_delay: float = 0.0
+    # Whether a Google Cloud organization has allowed structured output, which is off by default.
+    vertex_structured_output: bool = False
     # The bytes behind image and document URLs, and the tools of each MCP server. Nothing is ever fetched.
     urls: dict[str, bytes] = field(default_factory=dict)
+    dead_urls: set[str] = field(default_factory=set)
     mcp_tools: dict[str, list[Json]] = field(default_factory=dict)
     # Model ids that name no Claude model, such as a gateway's alias, and the model behind each.
     aliases: dict[str, str] = field(default_factory=dict)

@@ -27,6 +27,8 @@ class Capabilities:
     default_effort: str = "high"
     compaction: bool = False
     """On-demand compaction."""
+    summary_instructions: bool = True
+    """On-demand compaction takes `instructions`."""
     forced_tool: bool = True
     thinks_by_default: bool = False
     structured_output: bool = False
@@ -71,17 +73,19 @@ _MODELS: dict[str, list[tuple[tuple[int, int], Capabilities]]] = {
     "haiku": [((4, 5), _V45), ((5, 5), replace(_MEDIUM, forced_tool=True))],
 }
 _NEW_FAMILY = [((5, 0), _BOUND)]
+_UNNUMBERED = {"claude-3": _OLD, "claude-mythos-preview": replace(_V46, thinks_by_default=True)}
 
 # What each platform takes away.
-_BEDROCK: dict[str, Any] = {"body_limit": 20_000_000, "mcp_listing": False, "compaction": False}
+# On Bedrock, tool changes and compaction are likely but unconfirmed. They are tried, and a refusal takes them away.
+_BEDROCK: dict[str, Any] = {"body_limit": 20_000_000, "mcp_listing": False, "tool_changes": "reference"}
 PLATFORMS: dict[str, dict[str, Any]] = {
     "api": {},
     "aws": {"mcp_listing": False},
     "foundry": {"mcp_listing": False},
     "vertex-anthropic": {"body_limit": 30_000_000, "mcp_listing": False, "compaction": False},
     "vertex": {"body_limit": 30_000_000, "mcp_listing": False, "tool_changes": "reference"},
-    "bedrock-mantle": _BEDROCK | {"tool_changes": "reference"},
-    "bedrock": _BEDROCK | {"tool_changes": "none", "automatic_caching": False},
+    "bedrock-mantle": _BEDROCK,
+    "bedrock": _BEDROCK | {"automatic_caching": False},
 }
 CLIENTS = {
     "AnthropicAWS": "aws",
@@ -102,7 +106,7 @@ def of_model(model: str) -> Capabilities | None:
     """The model's row, whatever a cloud puts around its name, or None if the name isn't one of Claude's."""
     match = _NAME.search(model.lower())
     if match is None:
-        return _OLD if "claude-3" in model else None
+        return next((row for name, row in _UNNUMBERED.items() if name in model), None)
     version = (int(match[2]), int(match[3] or 0))
     return next((row for since, row in reversed(_MODELS.get(match[1], _NEW_FAMILY)) if version >= since), _OLD)
 

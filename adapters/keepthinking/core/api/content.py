@@ -1,10 +1,13 @@
 """Message content as plain JSON."""
 
 import json
+import re
 from math import isfinite
 from typing import Any
 
 Json = dict[str, Any]
+
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 TURN_SCOPED: Json = {"clear_at": "next_user_message"}
 """The fields of a system message that Claude reads only until a user message follows it."""
@@ -44,11 +47,22 @@ def is_blank(block: Json) -> bool:
 
 
 def is_json(value: Any) -> bool:
-    if type(value) is dict:
-        return all(type(key) is str and (type(item) is str or is_json(item)) for key, item in value.items())
-    if type(value) is list:
-        return all(map(is_json, value))
-    return value is None or type(value) in (str, int, bool) or (type(value) is float and isfinite(value))
+    """Whether it can be sent as it is. This doesn't recurse, because a tool's input may be nested deeply."""
+    unseen = [value]
+    for item in unseen:
+        if (kind := type(item)) is str:
+            if not item.isascii() and SURROGATE.search(item):
+                return False
+        elif kind is dict:
+            unseen += item.values()
+            for key in item:
+                if type(key) is not str or not (key.isascii() or is_json(key)):
+                    return False
+        elif kind is list:
+            unseen += item
+        elif not (item is None or kind in (int, bool) or (kind is float and isfinite(item))):
+            return False
+    return True
 
 
 def tool_input(arguments: Json | str | None) -> Json:

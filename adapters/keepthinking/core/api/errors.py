@@ -20,6 +20,10 @@ _DAMAGED = (
     "cannot be modified",
     "final block in an assistant message cannot be",
 )
+MANY_IMAGES = r"(?i)many-images? requests|too (?:much media|many images)"
+_DAMAGED_SUMMARY = (
+    r"(?i)compaction block \w+ does not match|invalid signature in compaction block"  # Bedrock has no codes
+)
 _TOOL_CODES = ("tool_reference_unresolved", "tool_name_conflict", "available_tools_limit_exceeded")
 
 
@@ -29,11 +33,12 @@ class Problem(Enum):
     DAMAGED_SUMMARY = auto()
     TOO_MANY_TOKENS = auto()
     TOO_MANY_BYTES = auto()
+    TOO_MANY_IMAGES = auto()
     BAD_APPENDED_MESSAGE = auto()
     REFUSED_FEATURE = auto()
 
 
-TOO_BIG = (Problem.TOO_MANY_TOKENS, Problem.TOO_MANY_BYTES)
+TOO_BIG = (Problem.TOO_MANY_TOKENS, Problem.TOO_MANY_BYTES, Problem.TOO_MANY_IMAGES)
 
 
 class Fault(NamedTuple):
@@ -64,15 +69,21 @@ def classify(error: BaseException, sent: Sent) -> Fault | None:
         return Fault(Problem.STALE_THINKING)
     if any(phrase in message for phrase in _DAMAGED) and "thinking" in message:
         return Fault(Problem.DAMAGED_THINKING)
-    if "prompt is too long" in message:
+    if "prompt is too long" in message or "Input is too long" in message:
         window = re.search(r"> (\d+) maximum", message)
         return Fault(Problem.TOO_MANY_TOKENS, {"window": int(window[1])} if window else {})
+    if re.search(MANY_IMAGES, message):
+        return Fault(Problem.TOO_MANY_IMAGES)
+    if re.search(_DAMAGED_SUMMARY, message):
+        return Fault(Problem.DAMAGED_SUMMARY)
     if code.startswith("compaction_"):
         return Fault(Problem.DAMAGED_SUMMARY) if code.endswith(("_invalid", "_mismatch")) else None
     changes_tools = bool(sent.features & features.TOOL_CHANGES)
     if code in _TOOL_CODES or "Tool reference" in message:
         return Fault(Problem.BAD_APPENDED_MESSAGE) if changes_tools or sent.frozen_tools else None
-    if limits := _refused(message, sent):
+    if "input_schema" in message:  # about one tool, however it was sent
+        return None
+    if limits := _refused(complaint(message), sent):
         return Fault(Problem.REFUSED_FEATURE, limits)
     about_a_change = re.search(r"tool_(addition|removal)", message) or _points_at_tool_change(message, sent)
     misplaced = features.SYSTEM_MESSAGES in sent.features and "'system' must" in message
@@ -85,9 +96,12 @@ def _points_at_tool_change(message: str, sent: Sent) -> bool:
     return any(tool_changes(as_blocks(item["content"])) for item in named)
 
 
+def complaint(message: str) -> str:
+    """A validator lists the tags that it would accept, so only the part before that list says what it met."""
+    return re.split(r"does not match any|expected tags|Input should be|Allowed roles", message)[0] or message
+
+
 def _refused(message: str, sent: Sent) -> Mapping[str, Any]:
-    # A validator lists the tags that it would accept, so only the part before that list says what it met.
-    message = re.split(r"does not match any|expected tags|Input should be|Allowed roles", message)[0] or message
     for feature in features.ALL:
         if feature in sent.features and feature.is_refused_by(message):
             return feature.fallback

@@ -53,6 +53,13 @@ SYSTEM_MESSAGES = Feature(
     fallback={"system_messages": False},
 )
 AUTOMATIC_CACHING = Feature(refusal=_UNKNOWN + r".*(?<![.\w])cache_control", fallback={"automatic_caching": False})
+FORCED_TOOL = Feature(refusal=r"tool_choice.*not supported", fallback={"forced_tool": False})
+OUTPUT_FORMAT = Feature(
+    refusal=r"allowedPartnerModelFeatures.*structured_output|(?i:schema|grammar).* too (many|complex|large)"
+    r"|output_config\.format",
+    fallback={"structured_output": False},
+)
+SUMMARY_INSTRUCTIONS = Feature(refusal=r"compaction\.instructions is not", fallback={"summary_instructions": False})
 COMPACTION = Feature(
     "compact-2026-09-04",
     used_by=("compaction",),
@@ -68,6 +75,7 @@ CONTEXT_EDITING = Feature(
 )
 SERVER_FALLBACK = Feature("server-side-fallback-2026-07-01", used_by=("fallback", "fallbacks"))
 MCP_LISTING = Feature("mcp-client-2026-09-15", used_by=("mcp_tool_listing",), fallback={"mcp_listing": False})
+MCP_WITH_IMAGES = Feature("mcp-client-2026-11-21")
 MCP = Feature("mcp-client-2025-11-20")
 MCP_WITHOUT_TOOLSETS = Feature("mcp-client-2025-04-04")
 

@@ -45,8 +45,22 @@ def takes_signed_summary(params: Json) -> bool:
 
 def caller_binding(params: Json) -> str | None:
     """The application's `prefix_mismatch_behavior`."""
-    setting: str | None = ((params.get("thinking") or {}).get("block_binding") or {}).get("prefix_mismatch_behavior")
+    binding = (params.get("thinking") or {}).get("block_binding") or {}
+    setting: str | None = binding.get("prefix_mismatch_behavior") or binding.get("mismatch_behavior")  # Bedrock's alias
     return setting
+
+
+def forced_choice(params: Json) -> Json | None:
+    choice = params.get("tool_choice")
+    return choice if isinstance(choice, dict) and choice.get("type") in FORCED else None
+
+
+def with_output_tool(params: Json, tool: Json) -> Json:
+    """With a forced call to `tool` in place of the output format."""
+    config = without(params["output_config"], "format")
+    choice = {"type": "tool", "name": tool["name"], "disable_parallel_tool_use": True}
+    params = without(params, "output_config") | ({"output_config": config} if config else {})
+    return params | {"tools": [*params.get("tools", ()), tool], "tool_choice": choice}
 
 
 def edit_types(params: Json) -> list[str]:

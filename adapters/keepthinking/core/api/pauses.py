@@ -28,4 +28,6 @@ def resuming(params: Json, paused: list[Json]) -> Json:
     if container := paused[-1].get("container"):  # or code would run on without its files
         given = params.get("container")
         params["container"] = given | {"id": container["id"]} if isinstance(given, dict) else container["id"]
+    if token := ((paused[-1].get("stop_details") or {}).get("resumption") or {}).get("token"):
+        params["resumption"] = {"type": "enabled", "token": token}
     return params

@@ -4,28 +4,42 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from .blocks import guarded
+from .blocks import UNAVAILABLE
 from .content import Json, without
 
 Piece = tuple[Literal["start", "open", "text", "thinking", "json", "close", "retract"], int, Any]
 """`start` has the message's header; `open` and `close` a block; `text`, `thinking` and `json` a string.
 
-`retract` has a tool call that was opened and must not run: it is unfinished, or its model declined.
+`retract` has a tool call that was opened and must not run: it or its reply is unfinished, or its model declined.
 The number counts blocks, and is never used twice.
 """
 
+GOES_ON = ("pause_turn", "compaction")
+"""The stop reasons of a turn that another request is to carry on."""
 _TEXT_DELTAS: dict[str, Literal["text", "thinking"]] = {"text_delta": "text", "thinking_delta": "thinking"}
 
 
 class Assembler:
-    def __init__(self, may_run: Callable[[Json], bool] = bool, *, hold_calls: bool = False) -> None:
-        """With `hold_calls`, all from the first tool call on is held back, in case a fallback follows."""
+    def __init__(
+        self,
+        shown: Callable[[Json, str | None], Json] = lambda block, stop_reason: block,
+        *,
+        hold_calls: bool = False,
+        awaited: Callable[[Json], bool] | None = None,
+    ) -> None:
+        """`shown` gives a block as the application gets it from a reply with that stop reason.
+
+        With `hold_calls`, all from the first tool call on is held back, in case a fallback follows. With `awaited`, all
+        is held back until such a block opens, and a reply without one is discarded.
+        """
         self.header: Json = {}
-        self._may_run, self._hold_calls = may_run, hold_calls
+        self._shown, self._hold_calls, self._awaited = shown, hold_calls, awaited
         self._blocks: dict[int, Json] = {}
         self._open: dict[int, tuple[int, list[str]]] = {}  # the API's index -> our number, and the pieces so far
+        self._runnable: dict[int, Json] = {}  # the calls that have been opened under their own names
         self._count = 0
         self._held: list[Piece] | None = None
+        self._before_awaited: list[Piece] = []
 
     @property
     def finished(self) -> bool:
@@ -60,7 +74,20 @@ class Assembler:
                 key: value for key, value in without(event, "type", "delta", "usage").items() if value is not None
             }
             pieces = [piece for index in list(self._open) for piece in self._stop(index, False)]
-        return self._hold(pieces, kind in ("message_delta", "message_stop")) if self._hold_calls else pieces
+            pieces += self._retract(list(self._runnable), self.header["stop_reason"]) if self.finished else []
+        if self._hold_calls:
+            pieces = self._hold(pieces, kind in ("message_delta", "message_stop"))
+        return self._await(pieces, self._awaited) if self._awaited else pieces
+
+    def abandon(self) -> list[Piece]:
+        """For a stream that has broken off: an application may keep what it has been given so far."""
+        held = self._held is not None or self._awaited
+        return [] if held or self.finished else self._retract(list(self._runnable), None)
+
+    def _retract(self, numbers: list[int], stop_reason: str | None) -> list[Piece]:
+        calls = {number: self._runnable.pop(number) for number in numbers if number in self._runnable}
+        shown = {number: self._shown(call, stop_reason) for number, call in calls.items()}
+        return [("retract", number, call) for number, call in shown.items() if call["name"].endswith(UNAVAILABLE)]
 
     def _start(self, index: int, block: Json) -> list[Piece]:
         number, self._count = self._count, self._count + 1
@@ -68,18 +95,21 @@ class Assembler:
         if block.get("type") == "fallback":
             declined = [n for n, earlier in self._blocks.items() if earlier.get("type") == "tool_use"]
             pieces += [("retract", n, self._blocks.pop(n)) for n in declined]
+            self._runnable.clear()
             self.header = self.header | {"model": block.get("to", {}).get("model", self.header.get("model"))}
         self._blocks[number] = block = dict(block)
         self._open[index] = (number, [])
-        return [*pieces, ("open", number, dict(guarded(block, self._may_run)))]
+        shown = self._shown(block, "tool_use")
+        if block.get("type") == "tool_use" and not shown["name"].endswith(UNAVAILABLE):
+            self._runnable[number] = block
+        return [*pieces, ("open", number, dict(shown))]
 
     def _delta(self, index: int, delta: Json) -> Sequence[Piece]:
         number, parts = self._open[index]
-        kind = delta["type"]
-        if field := _TEXT_DELTAS.get(kind):
+        block, kind = self._blocks[number], delta["type"]
+        if (field := _TEXT_DELTAS.get(kind)) and field == block["type"]:
             parts.append(delta[field])
             return ((field, number, delta[field]),) if delta[field] else ()
-        block = self._blocks[number]
         if kind == "input_json_delta":
             parts.append(delta["partial_json"])
             return (("json", number, delta["partial_json"]),) if block["type"] == "tool_use" and parts[-1] else ()
@@ -87,7 +117,7 @@ class Assembler:
             block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
         elif kind in ("signature_delta", "compaction_delta"):
             block |= without(delta, "type")
-        else:  # a kind of delta that is newer than this code: text adds up, and anything else replaces
+        else:  # a kind of delta or block that is newer than this code: text adds up, and anything else replaces
             for key, value in without(delta, "type").items():
                 block[key] = block[key] + value if isinstance(value, str) and isinstance(block.get(key), str) else value
         return ()
@@ -97,18 +127,27 @@ class Assembler:
             return []
         number, parts = self._open.pop(index)
         block, text = self._blocks[number], "".join(parts)
-        if "input" in block:
+        if block["type"] in ("text", "thinking"):
+            block[block["type"]] = (block.get(block["type"]) or "") + text
+        elif text:
             try:
-                block["input"] = json.loads(text) if text else block["input"]
-            except ValueError:
+                block["input"] = json.loads(text)
+            except (ValueError, RecursionError):
                 incomplete = True
-        elif parts:
-            field = "thinking" if block["type"] == "thinking" else "text"
-            block[field] = (block.get(field) or "") + text
         if incomplete:
             del self._blocks[number]
-            return [("retract", number, block)] if block["type"] == "tool_use" else []
-        return [("close", number, guarded(block, self._may_run))]
+            return self._retract([number], None)
+        return [("close", number, self._shown(block, "tool_use"))]
+
+    def _await(self, pieces: Sequence[Piece], awaited: Callable[[Json], bool]) -> list[Piece]:
+        held = self._before_awaited
+        held += pieces
+        if self.header.get("stop_reason") in GOES_ON or any(p[0] == "open" and awaited(p[2]) for p in pieces):
+            self._awaited = None
+            return held
+        if self.finished:
+            held.clear()
+        return []
 
     def _hold(self, pieces: Sequence[Piece], last: bool) -> list[Piece]:
         passed: list[Piece] = []

@@ -16,7 +16,7 @@ from ..policy import LONGEST_INSTRUCTIONS, Compaction, Summariser
 from ..records.record import TEXTS, Position, Seen
 from ..wire.request import Request, build
 
-_INSTRUCTIONS = (
+SUMMARY_INSTRUCTIONS = (
     "Summarise the conversation so far, so that it can continue from the summary alone. Keep the user's goals, the "
     "decisions, the facts and tool results that still matter, and what remains to be done."
 )
@@ -60,8 +60,13 @@ def asking(plan: Plan, cut: Position, policy: Compaction, replan: Callable[[Desi
         while is_turn_scoped(messages[-1]):
             messages.pop()
         keeps_thinking = False
-    signed = plan.caps.compaction and takes_signed_summary(desired.params)
-    step = _step(request, policy, signed=signed, failures=next(iter(plan.concessions.compacting.backoff), 0))
+    failures = next(iter(plan.concessions.compacting.backoff), 0)
+    runs_on = plan.delivered.toolbox.can_wait and any(None in t.results for _, t in history.between(history.start, cut))
+    signed = (
+        plan.caps.compaction and takes_signed_summary(desired.params) and not runs_on
+    )  # the API refuses async calls
+    signed = signed and (plan.caps.summary_instructions or not (policy.instructions or failures))
+    step = _step(request, policy, signed=signed, failures=failures)
     return Asking(step, plan.first_update.base_id, saw if signed else saw._replace(turn_scoped=()), keeps_thinking)
 
 
@@ -78,12 +83,13 @@ def _step(request: Request, policy: Compaction, *, signed: bool, failures: int) 
 
     if signed:
         if failures and len(instructions or "") + len(_NO_TOOLS) <= LONGEST_INSTRUCTIONS:
-            instructions = (instructions or _INSTRUCTIONS) + _NO_TOOLS
+            instructions = (instructions or SUMMARY_INSTRUCTIONS) + _NO_TOOLS
         params["compaction"] = {"type": "summarize", **({"instructions": instructions} if instructions else {})}
         missing = {features.COMPACTION.beta} - {*params.get("betas", ())}
         params["betas"] = [*params.get("betas", ()), *missing]
-        return replace(request, features=request.features | {features.COMPACTION}, betas=request.betas | missing)
-    ask = (instructions or _INSTRUCTIONS) + _NO_TOOLS
+        ours = {features.COMPACTION, features.SUMMARY_INSTRUCTIONS}
+        return replace(request, features=request.features | ours, betas=request.betas | missing)
+    ask = (instructions or SUMMARY_INSTRUCTIONS) + _NO_TOOLS
     if summariser := getattr(policy, "summariser", None):
         return Ask(summariser, f"{_transcript(params['messages'])}\n\n{ask}")
     while params["messages"][-1]["role"] == "system":

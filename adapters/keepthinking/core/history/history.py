@@ -1,16 +1,17 @@
 """A history as `read.py` finds it: the application's turns, and what their records say is still on the wire."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, NewType, cast
 
-from ..api.blocks import is_summary, listed_servers, without_mentions
+from ..api.blocks import flattened, is_summary, listed_servers, without_mentions
 from ..api.content import Json
 from ..records.digests import short
 from ..records.record import Position, Record, Summary, Update
+from ..repairs.refused import Fix, fixed
 from ..report import Cause
-from .turn import Turn
+from .turn import Turn, is_format_1
 
 MessageIndex = NewType("MessageIndex", int)
 """An index into the list that the caller gave, system messages included."""
@@ -75,6 +76,8 @@ class History:
     unusual: Mapping[Position, Turn]
     unreadable_at: Position
     """The last turn whose record didn't open."""
+    misplaced: Collection[Position]
+    """The turns whose record doesn't show that they were made after the messages that now precede them."""
 
     agent: int
     """The one that this call is for. All that follows is that agent's alone."""
@@ -97,6 +100,8 @@ class History:
     latest: Found | None
     latest_in_place: Record | None
     """The last record that still follows the messages that it was made after."""
+    fixes: tuple[Fix, ...] = ()
+    """Those that `turns` have had. The digests are of the application's own content."""
 
     @property
     def end(self) -> Position:
@@ -132,6 +137,27 @@ class History:
     @cached_property
     def last_user_turn(self) -> int:
         return next((p for p in reversed(positions(self.first, self.end)) if self.turn(p).role == "user"), NOWHERE)
+
+    @cached_property
+    def format_1_until(self) -> Position:
+        """The last reply that the first release made."""
+        latest_first = reversed(positions(self.first, self.end))
+        return next((at for at in latest_first if is_format_1(self.turn(at).stored)), NOWHERE)
+
+    @cached_property
+    def cites(self) -> bool:
+        """Whether a document has citations on, which all then must."""
+        documents = (b for turn in self.turns for b in flattened(turn.blocks) if b.get("type") == "document")
+        return any((block.get("citations") or {}).get("enabled") for block in documents)
+
+    def with_fixes(self, fixes: Sequence[Fix]) -> "History":
+        turns, unusual = list(self.turns), dict(self.unusual)
+        for at in map(Position, {fix.position for fix in fixes if fix.position >= self.first}):
+            old = self.turn(at)
+            new = old.with_blocks(fixed(old.blocks, [fix for fix in fixes if fix.position == at]))
+            turns[at - self.first] = new = replace(new, digest=old.digest)
+            unusual |= {at: new} if at in unusual else {}
+        return replace(self, turns=turns, unusual=unusual, fixes=(*self.fixes, *fixes))
 
     def without_retirable_summaries(self) -> "History":
         kept = {position: None for position, record in self.threshold_summaries.items() if record is None}

@@ -11,6 +11,7 @@ from ..api.content import Json
 from ..records import lost_fields
 from ..records.digests import short
 from ..records.record import Anchor, Position, Record
+from ..repairs.refused import Fix
 from ..seal import Sealer
 from .history import SUMMARY_HEADING, History, MessageIndex, Reply
 from .lineage import Lineage, SoFar
@@ -38,6 +39,7 @@ class Histories:
         self._indexes: list[MessageIndex] = []
         self._unusual: dict[Position, Turn] = {}
         self._replies: list[Reply] = []
+        self._misplaced: set[Position] = set()
         self._threshold_summaries: dict[Position, Record | None] = {}
         self._lineages: dict[int, Lineage] = {}
         self._agents: dict[Position, int] = {}  # of each reply that has a record
@@ -67,9 +69,12 @@ class Histories:
             if turn.has_summary and (in_place or trimmed or not shared.turns):
                 self._threshold_summaries[shared.position] = record if in_place else None
             shared.any_in_place |= in_place
+            if not in_place:
+                self._misplaced.add(shared.position)
             self._add(index, turn, Reply(shared.position, turn, judged_by, lineage.broken))
         elif record is None or shared.turns or shared.anchor:  # an anchor counts only if it opens the history
             shared.unreadable_at = shared.position if record is None else shared.unreadable_at
+            self._misplaced.add(shared.position)
             self._add(index, turn)
         else:
             shared.anchor, shared.digests[0] = record, opened.history_digest
@@ -119,7 +124,7 @@ class Histories:
     def _history(self, agent: int) -> History:
         shared, lineage = self._shared, self._lineages.get(agent) or Lineage(self._shared, agent)
         set_aside = self._others_replies(agent) if self._lineages.keys() - {agent} else frozenset()
-        return History(
+        history = History(
             prompt=self._prompt,
             app_messages=self._app_messages,
             turns=shared.turns,
@@ -129,6 +134,7 @@ class Histories:
             digests=shared.digests,
             unusual=self._unusual,
             unreadable_at=shared.unreadable_at,
+            misplaced=self._misplaced,
             agent=agent,
             replies=[reply for reply in self._replies if reply.position not in set_aside]
             if set_aside
@@ -149,6 +155,8 @@ class Histories:
             latest=lineage.latest,
             latest_in_place=lineage.latest_in_place,
         )
+        fixes = lineage.latest_in_place.fixes if lineage.latest_in_place else ()
+        return history.with_fixes([Fix(*fix) for fix in fixes]) if fixes else history
 
     def _others_replies(self, agent: int) -> frozenset[Position]:
         """A reply with no record, or whose agent's base is gone, falls to the agent that answered next."""

@@ -1,14 +1,15 @@
 """One framework message in the API's terms."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Literal
 
 from ..api import blocks as rules
-from ..api.content import Json, as_blocks, is_blank, is_json
+from ..api.content import Json, as_blocks, is_blank, is_json, shorthand
 from ..records.digests import canonical, digest, name_of, short
+from ..repairs.content import Place, is_sound, repaired
 
 Role = Literal["system", "user", "assistant", "skip"]
 Memory = Literal["", "system", "user", "user_only"]
@@ -18,6 +19,7 @@ A part that keeps changing goes in a turn-scoped system message, unless the appl
 """
 
 _ORDINARY = {"text", "thinking", "tool_use", "tool_result"}
+_BLANK = "(empty message)"
 _UNUSUAL = {"compaction", "fallback", "mcp_tool_listing", rules.PAUSE}
 
 
@@ -36,9 +38,12 @@ class Turn:
     """A run is thinking blocks that touch. They are sent or left out together."""
     calls: tuple[str, ...]
     results: tuple[str | None, ...]
+    """The id of the call that each result ends, or None for a result that leaves its call running."""
     only_results: bool
-    toolsets: Mapping[str, str] | None
-    """The toolset of each call that has one."""
+    needs_care: bool
+    """Giving each of its calls a result isn't enough to make what follows it valid."""
+    repairs: tuple[str, ...]
+    """The rules that have changed its blocks."""
     declined_calls: Collection[str]
     """Made by a model that then handed over to a server-side fallback."""
     open_server_calls: tuple[str, ...]
@@ -75,34 +80,45 @@ class Turn:
         unbound: bool = False,
     ) -> "Turn":
         blocks = given = as_blocks(content)
+        place: Place = "reply" if role == "assistant" and stored and not is_format_1(stored) else role
         if role == "assistant":
             blocks = rules.replayable(given)
-            if stored is None and all(rules.is_thinking(block) or is_blank(block) for block in blocks):
-                blocks = []  # a stream that was cut before Claude said anything
-            content = content if isinstance(content, str) else blocks
+        plain, repairs = is_json(blocks), tuple[str, ...]()
+        if not (plain and all(is_sound(block, place) for block in blocks)):
+            blocks, repairs = repaired(blocks, place)
+            plain = plain or is_json(blocks)
+        if role == "assistant" and stored is None and all(rules.is_thinking(b) or is_blank(b) for b in blocks):
+            blocks = []  # a stream that was cut before Claude said anything
+        if repairs or not isinstance(content, str):
+            content = shorthand(blocks) if isinstance(content, str) else blocks
+        if role == "user" and not blocks:
+            content, repairs = _BLANK, ("blank_text",)
         empty = role == "assistant" and all(map(is_blank, blocks))
         kinds = {block.get("type") for block in blocks}
         ordinary = kinds <= _ORDINARY  # most turns, which need few of the searches below
-        calls = {block["id"]: block.get("toolset_name") for block in blocks if block.get("type") == "tool_use"}
-        results = tuple([block.get("tool_use_id") for block in blocks if block.get("type") == "tool_result"])
-        found = rules.found_tools(blocks) if results or not ordinary else ()
-        marked, plain = rules.has_marker(blocks), is_json(blocks)
+        calls = [block for block in blocks if block.get("type") == "tool_use"]
+        answers = [block for block in blocks if block.get("type") == "tool_result"]
+        found = rules.found_tools(blocks) if answers or not ordinary else ()
+        open_calls, marked = () if ordinary else rules.open_server_calls(blocks), rules.has_marker(blocks)
+        declined = [b["id"] for b in given if b.get("type") == "tool_use"] if "fallback" in kinds else ()
+        ends_in_thinking = bool(blocks) and rules.is_thinking(blocks[-1])
         return cls(
             role,
             blocks,
             None if empty else {"role": role, "content": content},
             *identify(role, blocks),
-            calls=tuple([block["id"] for block in blocks if block.get("type") == "tool_use"]),
-            results=results,
+            calls=tuple([call["id"] for call in calls]),
+            results=tuple([None if b.get("status") == "running" else b.get("tool_use_id") for b in answers]),
             only_results=kinds == {"tool_result"},
-            toolsets={id_: name for id_, name in calls.items() if name} or None,
-            declined_calls=() if ordinary else {b["id"] for b in given if b.get("type") == "tool_use"} - {*calls},
-            open_server_calls=() if ordinary else rules.open_server_calls(blocks),
+            needs_care=bool(open_calls or ends_in_thinking or any(call.get("toolset_name") for call in calls)),
+            repairs=repairs,
+            declined_calls=declined and {*declined} - {call["id"] for call in calls},
+            open_server_calls=open_calls,
             found_tools=found,
             has_summary=not ordinary and any(rules.is_summary(block) and block.get("content") for block in blocks),
             has_marker=marked,
             is_json=plain,
-            is_unusual=bool(kinds & _UNUSUAL or found or marked or not plain),
+            is_unusual=bool(kinds & _UNUSUAL or found or marked or repairs or not plain),
             stored=stored if isinstance(stored, str) else None,
             fields=fields or {},
             may_lack_fields=may_lack_fields,
@@ -131,6 +147,10 @@ class Turn:
 
     def with_blocks(self, blocks: list[Json]) -> "Turn":
         return Turn.of(self.role, blocks, self.stored, fields=self.fields, unbound=self.unbound)
+
+
+def is_format_1(stored: object) -> bool:
+    return isinstance(stored, str) and stored.startswith("kt1.")
 
 
 def identify(role: Role, blocks: list[Json]) -> tuple[bytes, list[str], list[int]]:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..api.content import Json
 from ..history.thinking import Thinking
 from ..prompt.diff import Span
 from ..records.record import Kind, Summary
+from ..repairs.refused import Fix
 from ..report import Cause, Notice
 from .delivered import Delivered
 from .texts import Comparison
@@ -40,6 +41,15 @@ class Review:
     before: Delivered | None = None  # as the last call left it
 
 
+class Guessing(NamedTuple):
+    """The last attempt had fixes for this error. If it comes again, they were the wrong ones."""
+
+    error: str
+    untried: list[list[Fix]]
+    before: "Concessions"
+    rounds: int
+
+
 @dataclass(frozen=True)
 class Concessions:
     thinking: Thinking
@@ -60,6 +70,7 @@ class Concessions:
     drop_block: bool = False
     mismatched: bool = False
     """The main request has had the binding 400."""
+    guessing: Guessing | None = None
 
     def restart(self, cause: Cause, *, unbound_too: bool = False) -> "Concessions":
         return replace(self, thinking=self.thinking.without_bound(cause, unbound_too=unbound_too), restarted=cause)
@@ -70,6 +81,12 @@ class Concessions:
         since = history.updates[kept].position
         thinking = self.thinking.without({at: 0 for at in self.thinking.sent if at >= since}, cause)
         return replace(self, thinking=thinking.moved_to(replace(history, updates=history.updates[:kept])), rewound=True)
+
+    def with_fixes(self, fixes: Sequence[Fix]) -> "Concessions":
+        """Thinking is bound to the content that it was made after."""
+        first = min((fix.position for fix in fixes if fix.position >= 0), default=inf)
+        thinking = self.thinking.without({at: 0 for at in self.thinking.sent if at >= first}, Cause.CONTENT_REFUSED)
+        return replace(self, thinking=thinking.moved_to(thinking.history.with_fixes(fixes)))
 
     def with_summary(self, summary: Summary) -> "Concessions":
         history = replace(self.thinking.history, summary=summary)

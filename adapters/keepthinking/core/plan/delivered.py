@@ -165,7 +165,8 @@ def summarised_in(history: History, start: Update, desired: Desired, caps: Capab
         return Summarised(unread=unread)
     changes = summary.block.get("tool_changes") or ()
     # The tool changes in a summary lead on from the `tools` that it was made under, and from no others.
-    fits = not changes or (caps.tool_changes == "value" and summary.base_id == start.base_id)
+    needed = ("value",) if any("definition" in change["tool"] for change in changes) else ("value", "reference")
+    fits = not changes or (caps.tool_changes in needed and summary.base_id == start.base_id)
     if fits and summary.signed and caps.compaction and takes_signed_summary(desired.params):
         return Summarised(summary.cut, unread, changes, summary.id)
     return Summarised(summary.cut, unread)
@@ -173,7 +174,7 @@ def summarised_in(history: History, start: Update, desired: Desired, caps: Capab
 
 def replay(updates: Sequence[Update], summarised: Summarised, caches: Caches) -> Delivered:
     base = updates[0].base or {}
-    _, toolbox, tokens = caches.tools(base["tools"])  # the same objects as `Desired` has, which compare at once
+    _, toolbox, tokens, _ = caches.tools(base["tools"])  # the same objects as `Desired` has, which compare at once
     tokens += estimate_tokens([*as_blocks(base["system"]), *summarised.tool_changes])
     servers = frozenset(key for key in toolbox.declared if key.startswith(MCP))
     for update in updates:  # the summary's tool changes may name any deferred entry

@@ -8,13 +8,14 @@ from ..api import features
 from ..api.blocks import CHANGES, tool_changes
 from ..api.capabilities import Capabilities
 from ..api.content import TURN_SCOPED, Json, as_blocks, is_blank, is_turn_scoped, text_of, unmarked
-from ..api.params import FORCED, THINKING_ON
+from ..api.params import forced_choice
 from ..history.history import History, positions
 from ..history.turn import Turn
 from ..options import Options
 from ..prompt.text import Text, normal
 from ..records.digests import short
 from ..records.record import Appended, Kind, Position
+from ..repairs.tools import legal_name
 from .placement import ending
 from .toolbox import Toolbox, Tools
 
@@ -38,6 +39,7 @@ class Desired:
     """By id, the content of those that have a cache marker."""
     tools: list[Json]
     toolbox: Toolbox
+    tool_repairs: tuple[str, ...]
     tool_choice: Json | None
     base_tokens: int
     window: int
@@ -75,14 +77,14 @@ def desire(
     user_memory = [turn for turn in history.prompt if turn.memory in ("user", "user_only")]
     if params.get("system"):
         leading = [Turn.of("system", params["system"]), *(turn for turn in leading if turn.memory)]
-    tool_choice, ask = _softened(params, caps)
+    tool_choice, ask = _softened(params, caps, insist=options.insist)
     later = [*history.app_messages, *([(history.end, ask)] if ask else ())]
     lapsed = [(position, turn) for position, turn in later if turn.fields and _has_lapsed(history, position, turn)]
     later = [item for item in later if item not in lapsed] if lapsed else later
     # Where no system message can be sent, the application's later ones join the prompt.
     joins_prompt = not caps.system_messages or (bool(history.app_messages) and ending(history) == "closed")
 
-    tools, toolbox, tool_tokens = read_tools([*(params.get("tools") or ()), *_missing_toolsets(params)])
+    tools, toolbox, tool_tokens, tool_repairs = read_tools([*(params.get("tools") or ()), *_missing_toolsets(params)])
     changes = tool_changes(block for turn in leading for block in turn.blocks)
     flatten = bool(changes) or joins_prompt
     changes += tool_changes(block for _, turn in later for block in turn.blocks)
@@ -109,13 +111,14 @@ def desire(
         marked_app_messages=marked,
         tools=tools,
         toolbox=toolbox,
+        tool_repairs=tool_repairs,
         tool_choice=tool_choice,
         base_tokens=tool_tokens + sum(turn.size.tokens for turn in leading + user_memory),
         window=caps.window,
         can_clear=caps.prefix_check and caps.system_messages and caps.clear_at and options.on_mismatch != "monitor",
     )
     forced = params["tool_choice"].get("name") if ask else None
-    if forced and not desired.may_run({"name": forced}) and not params.get("mcp_servers"):
+    if forced and not desired.may_run({"name": legal_name(forced)}) and not params.get("mcp_servers"):
         raise ValueError(f"tool_choice forces {forced!r}, which isn't one of this call's tools.")
     return desired
 
@@ -126,15 +129,17 @@ def _has_lapsed(history: History, position: Position, turn: Turn) -> bool:
     return is_turn_scoped(turn.fields) and any(answered)
 
 
-def _softened(params: Json, caps: Capabilities) -> tuple[Json | None, Turn | None]:
-    """Where a forced tool is a 400 or turns off the thinking that was asked for, ask for the call in words."""
-    choice = params.get("tool_choice")
-    thinks = (params.get("thinking") or {}).get("type") in THINKING_ON
-    if not isinstance(choice, dict) or choice.get("type") not in FORCED or (caps.forced_tool and not thinks):
+def _softened(params: Json, caps: Capabilities, *, insist: bool) -> tuple[Json | None, Turn | None]:
+    """Where a forced tool is a 400, ask for the call in words."""
+    if (choice := forced_choice(params)) is None:
+        return params.get("tool_choice"), None
+    choice = {**choice, "name": legal_name(choice["name"])} if "name" in choice else choice
+    if caps.forced_tool and (params.get("thinking") or {}).get("type") != "enabled":
         return choice, None
     tool = f"the {json.dumps(choice['name'])} tool" if "name" in choice else "one of the tools"
     auto = {key: value for key, value in choice.items() if key != "name"} | {"type": "auto"}
-    return auto, Turn.of("system", f"Respond by calling {tool}, not in text alone.", fields=TURN_SCOPED)
+    words = f"Respond by calling {tool}, not in text alone." + " A reply without that call is discarded." * insist
+    return auto, Turn.of("system", words, fields=TURN_SCOPED)
 
 
 def _system(turns: list[Turn]) -> tuple[str | list[Json] | None, list[int]]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..api.blocks import estimate_tokens, tool_changes
-from ..api.content import Json, unmarked, without
+from ..api.content import SURROGATE, Json, unmarked, without
+from ..repairs.tools import sendable
 
 MCP = "mcp:"
 """Starts the key of an MCP server's toolset. Any other tool's key is its name."""
@@ -44,6 +45,11 @@ class Toolbox:
     def of(cls, tools: Iterable[Json]) -> "Toolbox":
         declared = {key_of(tool): unmarked(tool) for tool in tools}
         return cls(declared, {key: definition_of(t) for key, t in declared.items() if not t.get("defer_loading")})
+
+    @property
+    def can_wait(self) -> bool:
+        """Calls can run on after a first result only if `tools` has the API's own tool for waiting."""
+        return str(self.declared.get("wait", {}).get("type")).startswith("wait_")
 
     def declaring(self, entries: Mapping[str, Json | None]) -> "Toolbox":
         """With these entries of `tools` added, replaced or, for None, deleted."""
@@ -91,16 +97,21 @@ class Tools(NamedTuple):
     entries: list[Json]  # as they will read when they come back from a record
     toolbox: Toolbox
     tokens: int
+    repairs: tuple[str, ...]
 
 
 def read_tools(tools: list[Json]) -> Tools:
-    entries: list[Json] = json.loads(json.dumps(tools, default=_plain))
-    if not all(isinstance(tool, dict) for tool in entries):
+    given: list[Json] = json.loads(SURROGATE.sub("?", json.dumps(tools, default=_plain, ensure_ascii=False)))
+    if not all(isinstance(tool, dict) for tool in given):
         raise TypeError("Each entry of tools must be a tool definition (a dict).")
-    keys = [key_of(tool) for tool in entries]
-    if len(set(keys)) < len(keys):
-        raise ValueError(f"Tool names must be unique, but {max(keys, key=keys.count)!r} is given more than once.")
-    return Tools(entries, Toolbox.of(entries), estimate_tokens(entries))
+    made = [sendable(tool) for tool in given]
+    by_key: dict[str, Json] = {}
+    for tool, _ in made:
+        if unmarked(by_key.setdefault(key_of(tool), tool)) != unmarked(tool):  # Claude could read one and run the other
+            raise ValueError(f"Tool names must be unique, but {key_of(tool)!r} is given more than once.")
+    entries, repairs = list(by_key.values()), {name for _, names in made for name in names}
+    repairs |= {"duplicate_tool"} if len(entries) < len(made) else set()
+    return Tools(entries, Toolbox.of(entries), estimate_tokens(entries), tuple(sorted(repairs)))
 
 
 def _plain(value: Any) -> Any:

@@ -85,7 +85,9 @@ def difference(wire: Toolbox, desired: Toolbox, context: Context) -> tuple[dict[
     ]
     # No way to refer to a tool without a name is documented.
     nameless = any("name" not in tool and "mcp_server_name" not in tool for tool in changed)
-    if nameless or (blocks and caps.tool_changes == "none") or (all_deferred and caps.tool_changes != "value"):
+    if nameless or (desired.can_wait and not wire.can_wait):  # only `tools` can hold the tool for waiting
+        raise CannotChange
+    if (blocks and caps.tool_changes == "none") or (all_deferred and caps.tool_changes != "value"):
         raise CannotChange
     return declared, blocks
 

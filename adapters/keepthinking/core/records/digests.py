@@ -38,11 +38,14 @@ def _nested_canonical(block: Json) -> Json:
 
 
 def _whole_numbers(value: Any) -> Any:
-    # A front end written in JavaScript sends 1.0 back as 1.
+    # A front end written in JavaScript sends 1.0 back as 1. A comprehension would halve the depth that this can reach.
     if isinstance(value, dict):
-        return {str(key): item if type(item) is str else _whole_numbers(item) for key, item in value.items()}
+        copy = {}
+        for key, item in value.items():
+            copy[str(key)] = item if type(item) is str else _whole_numbers(item)
+        return copy
     if isinstance(value, list | tuple):
-        return [_whole_numbers(item) for item in value]
+        return list(map(_whole_numbers, value))
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -200,6 +200,8 @@ class Record:
     """If the API has put a summary of its own in this reply."""
     losing: Sequence[Any] = _stored_as("z", ())
     """How many calls in a row have lost all their thinking, and why this one did."""
+    fixes: Sequence[Sequence[Any]] = _stored_as("x", ())
+    """For the content and tools that the API has refused so far. See `repairs/refused.py`."""
     unstored: str = _stored_as("b")
     """The id of a fresh start that wasn't stored, because the next call would probably lose it too."""
 

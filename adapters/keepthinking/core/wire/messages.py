@@ -1,17 +1,17 @@
 """Builds the `messages` array: the application's turns, and each appended message at its first legal place."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, NewType
 
 from ..api.content import Json, as_blocks
 from ..api.pauses import parted
-from ..history.history import SUMMARY_HEADING
+from ..history.history import SUMMARY_HEADING, History
 from ..history.turn import Turn
 from ..plan.delivered import is_system_message
 from ..plan.placement import may_follow
 from ..plan.plan import Plan
 from ..records.record import Appended, Kind, Position
-from . import repairs
+from ..repairs import pairing
 
 WireIndex = NewType("WireIndex", int)
 """An index into the `messages` that are sent."""
@@ -21,6 +21,7 @@ class Wire(NamedTuple):
     messages: list[Json]
     origins: Mapping[WireIndex, Position]  # of the assistant messages
     unusual: Mapping[Position, Turn]
+    repairs: list[tuple[Position, str]]
 
 
 def write(plan: Plan, stop: Position) -> Wire:
@@ -37,9 +38,9 @@ def write(plan: Plan, stop: Position) -> Wire:
 
     marked = dict(plan.desired.marked_app_messages)
     pending: list[Appended] = []
-    reply: Turn | None = None
+    toolbox = plan.delivered.toolbox
+    answers = _Answers(history, messages, {*toolbox.declared, *toolbox.by_value} if toolbox.can_wait else ())
     since_reply: list[Turn] = []
-    sent_ids: list[str] | None = None  # of the reply's calls, if they had to be renamed
     used_ids = {id_ for _, turn in history.between(history.first, history.start) for id_ in turn.calls}
     for position, turn in history.between(history.start, stop):
         turn = unusual.get(position, turn)
@@ -54,40 +55,74 @@ def write(plan: Plan, stop: Position) -> Wire:
         message = turn.message if runs is None else turn.keeping(runs)
         if message is None:
             continue
-        _answer(messages, reply, sent_ids, since_reply)
+        answers.add(since_reply, position)
         if pending and messages:
             pending = _append(messages, pending, marked)
-        reply, since_reply, sent_ids = turn, [], None
+        answers.reply, answers.position, answers.sent_ids, since_reply = turn, position, turn.calls, []
         if turn.calls:
             known = len(used_ids)
             used_ids.update(turn.calls)
             if len(used_ids) < known + len(turn.calls):
-                message, sent_ids = repairs.with_unique_ids(message, position)
+                message, answers.sent_ids = pairing.with_unique_ids(message, position)
         for part in parted(as_blocks(message["content"])) if turn.is_unusual else (message,):
             origins[WireIndex(len(messages))] = position
             messages.append(part)
-    _answer(messages, reply, sent_ids, since_reply)
+    answers.add(since_reply, stop, last=True)
     if messages:
         _append(messages, pending + appended.get(stop, []), marked)
-    if reply is not None and reply.stored is None and messages[-1]["role"] == "assistant":
-        messages[-1] = repairs.as_prefill(messages[-1])
-    return Wire(messages, origins, unusual)
+    if answers.reply is not None and answers.reply.stored is None and messages[-1]["role"] == "assistant":
+        messages[-1] = pairing.as_prefill(messages[-1])
+    return Wire(messages, origins, unusual, answers.repairs)
 
 
-def _answer(messages: list[Json], reply: Turn | None, sent_ids: list[str] | None, turns: list[Turn]) -> None:
-    """Add the one user message that follows `reply`."""
-    calls = reply.calls if reply else ()
-    simple = reply is None or not (reply.toolsets or reply.open_server_calls or sent_ids)
-    if simple and len(turns) == 1 and turns[0].results == calls and (not calls or turns[0].only_results):
-        messages.append(turns[0].message or {})
-        return
-    blocks = [block for turn in turns for block in turn.blocks]
-    if not (simple and len(blocks) == len(calls) and [turn.results for turn in turns] == [(id_,) for id_ in calls]):
-        blocks = repairs.one_result_for_each_call(reply, sent_ids, blocks)
-        if reply and reply.open_server_calls and len(blocks) > len(calls):
-            messages[-1] = repairs.without_server_calls(messages[-1], reply.open_server_calls)
-    if blocks:
-        messages.append({"role": "user", "content": blocks})
+class _Answers:
+    """Writes the one user message that follows each reply."""
+
+    def __init__(self, history: History, messages: list[Json], async_tools: Collection[str]) -> None:
+        self._history, self._messages, self._open = history, messages, pairing.Pairing(async_tools)
+        self.reply: Turn | None = None
+        self.position = history.start  # of the reply
+        self.sent_ids: Sequence[str] = ()  # of its calls
+        self.repairs: list[tuple[Position, str]] = []
+
+    def add(self, turns: list[Turn], end: Position, *, last: bool = False) -> None:
+        """`turns` are those between the reply and `end`."""
+        reply, messages = self.reply, self._messages
+        calls = reply.calls if reply else ()
+        simple = reply is None or not (reply.needs_care or self.sent_ids is not calls or self._open.waiting)
+        if simple and len(turns) == 1 and turns[0].results == calls and (not calls or turns[0].only_results):
+            messages.append(turns[0].message or {})
+            return
+        blocks = [block for turn in turns for block in turn.blocks]
+        if simple and len(blocks) == len(calls) and [turn.results for turn in turns] == [(id_,) for id_ in calls]:
+            messages += [{"role": "user", "content": blocks}] if blocks else []
+            return
+        if reply:
+            self._open.expect(reply.blocks, self.sent_ids)
+        # The API reads adjacent replies as one. But one that we made here was made after the missing results.
+        history = self._history
+        made_here = last or (history.turn(end).stored is not None and end not in history.misplaced)
+        if turns or made_here or end <= history.format_1_until:
+            self._add_repaired(blocks, end)
+
+    def _add_repaired(self, blocks: list[Json], end: Position) -> None:
+        history, messages, reply = self._history, self._messages, self.reply
+        as_format_1 = end <= history.format_1_until
+        if reply and reply.declined_calls and (as_format_1 or reply.stored):  # we kept those from running
+            blocks = [block for block in blocks if block.get("tool_use_id") not in reply.declined_calls]
+        as_format_1 = as_format_1 and not (any(b.get("type") == "tool_result" for b in blocks) and history.cites)
+        content, made_up, only_awaited, repairs = self._open.answer(blocks, end, as_format_1=as_format_1)
+        if reply and reply.open_server_calls and not only_awaited:
+            messages[-1] = pairing.without_server_calls(messages[-1], reply.open_server_calls)
+            repairs.append("unfinished_server_call")
+        if made_up:
+            messages.append({"role": "assistant", "content": made_up})
+        elif reply and not as_format_1 and (content or end < history.end):
+            before, messages[-1] = messages[-1], pairing.not_ending_in_thinking(messages[-1])
+            repairs += ["unfinished_thinking"] * (messages[-1] is not before)
+        if content:
+            messages.append({"role": "user", "content": content})
+        self.repairs += [(self.position, name) for name in repairs]
 
 
 def _append(messages: list[Json], pending: list[Appended], marked: dict[str, list[Json]]) -> list[Appended]:

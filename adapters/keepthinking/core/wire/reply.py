@@ -72,6 +72,7 @@ def record_of(plan: Plan, response: Json, drops: Drops, view: View | None) -> tu
         agent=history.agent,
         threshold_saw=plan.seen(with_parts=True) if any(map(is_summary, blocks)) else None,
         losing=losing,
+        fixes=[fix for fix in history.fixes if not 0 <= fix.position < history.start],
         unstored=start_id(plan, history.end) if unstored else "",
     )
     return record, [*past, PastUpdate(record.position, record.state, update)] if update else past
@@ -110,6 +111,17 @@ def _to_store(plan: Plan, drops: Drops, *, protect: bool) -> tuple[Sequence[Past
     return (), plan.update if needed else NO_UPDATE, True
 
 
+def _new_repairs(plan: Plan, request: Request, latest: int) -> list[str]:
+    """Each is reported by the first call that makes it. `latest` is the position of the last call's reply."""
+    history, last = plan.history, plan.history.latest_in_place
+    in_turns = [(at, name) for at, turn in history.unusual.items() if at > latest for name in turn.repairs]
+    between = [(at, name) for at, name in request.repairs if at >= latest]
+    fixes = [(fix.position, fix.how) for fix in history.fixes[len(last.fixes) if last else 0 :]]
+    in_tools = plan.desired.tool_repairs if not plan.past or "tool_added" in plan.changes else ()
+    found = [name if at < 0 else f"{name}:{history.number(at)}" for at, name in sorted([*in_turns, *between, *fixes])]
+    return [f"{Notice.REPAIRED}:{name}" for name in dict.fromkeys([*in_tools, *found])]
+
+
 def report_of(plan: Plan, request: Request, response: Json, drops: Drops, so_far: Report) -> Report:
     """`so_far` has what only the call knows, such as its retries."""
     history, desired, thinking = plan.history, plan.desired, drops.thinking
@@ -123,6 +135,7 @@ def report_of(plan: Plan, request: Request, response: Json, drops: Drops, so_far
         Notice.SECRET_OR_SCOPE_CHANGED: history.unreadable_at > latest,
     }
     context = usage.last_pass(response.get("usage") or {})
+    so_far = replace(so_far, notices=(*so_far.notices, *_new_repairs(plan, request, latest)))
     return replace(
         so_far,
         kept=max(thinking.blocks_read - drops.unread, 0),

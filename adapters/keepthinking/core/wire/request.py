@@ -1,6 +1,6 @@
 """Turns a plan into the arguments of the SDK's `messages.create`, with the beta headers that they need."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..api import features
@@ -8,7 +8,15 @@ from ..api.blocks import is_signed, is_summary
 from ..api.content import Json, as_blocks, without
 from ..api.errors import Sent
 from ..api.features import Feature
-from ..api.params import DEFAULT_EFFORT, THINKING_ON, caller_binding, edit_types, effort_of, has_threshold
+from ..api.params import (
+    DEFAULT_EFFORT,
+    THINKING_ON,
+    caller_binding,
+    edit_types,
+    effort_of,
+    forced_choice,
+    has_threshold,
+)
 from ..plan.plan import Plan
 from ..plan.toolbox import may_need_beta
 from ..records.record import Position
@@ -24,6 +32,7 @@ class Request(Sent):
     is_json: bool = False
     """`messages` holds no file or object for the SDK to read."""
     for_summary: bool = False
+    repairs: Sequence[tuple[Position, str]] = ()
 
     def blocks_before(self, message: WireIndex, block: int) -> list[Json]:
         """Those of the same turn, which is several messages if it was paused."""
@@ -73,9 +82,13 @@ def build(plan: Plan, *, binding: str | None = None, stop: Position | None = Non
         ours.add(features.COMPACTION)
     if desired.options.clearing:
         ours.add(features.CONTEXT_EDITING)
+    if forced_choice(params):
+        ours.add(features.FORCED_TOOL)
+    if desired.options.instead_of_format and plan.caps.structured_output:
+        ours.add(features.OUTPUT_FORMAT)
     return Request(
         params, frozenset(ours), frozenset(betas), bool(plan.past), wire.origins, caller_binding(params),
-        is_json=history.is_json, for_summary=stop is not None,
+        is_json=history.is_json, for_summary=stop is not None, repairs=wire.repairs,
     )  # fmt: skip
 
 
@@ -121,6 +134,8 @@ def _betas(plan: Plan, params: Json, wire: Wire) -> list[str]:
         features.MCP: servers and not caps.mcp_listing,
     }
     betas = [item.beta for item in features.ALL if item.beta and (needed.get(item) or present & {*item.used_by})]
+    if features.MCP_WITH_IMAGES.beta in plan.desired.params["betas"]:  # which includes the older ones
+        betas = [beta for beta in betas if not beta.startswith("mcp-client-")]
     if delivered.betas:  # a dated tool needs its header even after it has been removed
         toolbox = delivered.toolbox
         dated = {*toolbox.by_value, *(key for key, tool in toolbox.declared.items() if may_need_beta(tool))}

@@ -1,5 +1,6 @@
 """LlamaIndex messages to the core's turns."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from llama_index.core.base.llms.types import ChatMessage, TextBlock, ThinkingBlo
 from pydantic import BaseModel
 
 from ...adapter import EMPTY, MESSAGE_FIELDS, SKIPPED, Converter, Json, Turn, default_marker, shorthand, text_of
+from ...adapter import blocks as rules
 from ..stored import HIDDEN, KEY
 from . import content, hidden
 
@@ -18,7 +20,9 @@ _ROLES = {
     "assistant": "assistant", "chatbot": "assistant", "model": "assistant",
 }  # fmt: skip
 _ALREADY_PLAIN = frozenset((TextBlock, ThinkingBlock, ToolCallBlock))
-_NO_EXTRAS = (None, None, None, None, None)
+_NO_EXTRAS = (None, None, None, None, None, None)
+# An agent's answer to a call that we renamed. Thinking from the first release is bound to it for a plain rename.
+_NOT_FOUND = re.compile(rf"Tool (\S+__(?:unfinished|means_\S+){rules.UNAVAILABLE}) not found\.")
 
 
 def to_turns(messages: Sequence[ChatMessage], cache_at: int | None = None) -> list[Turn]:
@@ -37,6 +41,8 @@ def to_turns(messages: Sequence[ChatMessage], cache_at: int | None = None) -> li
             blocks = [b.__dict__ if type(b) in _ALREADY_PLAIN else content.plain(b) for b in message.blocks]
             extras = _extras(extra) if extra else _NO_EXTRAS
             turn, shared = _convert((_ROLES[message.role], blocks, extras))
+        except RecursionError:
+            raise ValueError(f"Message {index} is nested too deeply to be sent as JSON.") from None
         except (KeyError, ValueError, TypeError, AttributeError) as error:
             if not isinstance(message, ChatMessage):
                 raise TypeError(f"Message {index} must be a ChatMessage, not a {type(message).__name__}.") from None
@@ -61,7 +67,7 @@ def _extras(extra: Json) -> tuple[Any, ...]:
     if calls := get("tool_calls"):
         calls = [call.model_dump() if isinstance(call, BaseModel) else call for call in calls]
     fields = {name: extra[name] for name in MESSAGE_FIELDS if name in extra}
-    return get("tool_call_id"), get("cache_control"), calls, get(MEMORY), fields
+    return get("tool_call_id"), get("cache_control"), calls, get(MEMORY), fields, get("tool_result_status")
 
 
 def _join_prompt(turns: list[Turn]) -> None:
@@ -81,7 +87,7 @@ def _prompt(text: str) -> Turn:
 
 @Converter
 def _convert(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
-    role, given, (answers, marker, calls, is_memory, fields) = data
+    role, given, (answers, marker, calls, is_memory, fields, status) = data
     blocks = content.to_api(given, assistant=role == "assistant")
     held: Json = next((b["additional_information"] for b in given if b["block_type"] == "thinking"), {})
     if role == "assistant":
@@ -90,7 +96,11 @@ def _convert(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
     elif role == "tool":
         if not answers:
             raise KeyError("additional_kwargs['tool_call_id']")
-        blocks = [{"type": "tool_result", "tool_use_id": content.call_id(answers), "content": shorthand(blocks)}]
+        said = shorthand(blocks)
+        if isinstance(said, str) and (renamed := _NOT_FOUND.match(said)):
+            said = rules.why_not_run(renamed[1])
+        result = {"type": "tool_result", "tool_use_id": content.call_id(answers), "content": said}
+        blocks = [result | {"status": status} if status else result]
     if marker:
         content.mark(blocks, marker)
 

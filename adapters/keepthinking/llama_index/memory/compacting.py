@@ -1,6 +1,7 @@
 """`CompactingMemory`: chooses when to compact, and archives. The model compacts, since only it knows what was sent."""
 
 import asyncio
+import warnings
 from collections import deque
 from functools import partial
 from typing import Any, Self
@@ -13,7 +14,7 @@ from llama_index.core.memory.memory import DEFAULT_TOKEN_LIMIT, InsertMethod
 from llama_index.core.storage.chat_store.base_db import AsyncDBChatStore, MessageStatus
 from pydantic import PrivateAttr
 
-from ...adapter import FORGOTTEN, NEARLY_FULL, Json, MemoryPolicy, Size
+from ...adapter import FORGOTTEN, NEARLY_FULL, SUMMARY_INSTRUCTIONS, Json, MemoryPolicy, Size
 from .. import attached
 from ..convert.turns import MEMORY
 from ..stored import forget
@@ -29,8 +30,8 @@ class CompactingMemory(Memory):
     """A `Memory` that summarises through the API where `Memory` would drop, so the latest turns keep their thinking.
 
     `token_limit` is the size of a whole request at which to compact. Summarised rows are archived and passed to the
-    memory blocks. Where replies come from another LLM, or only their text is stored, it drops old turns as `Memory`
-    does.
+    memory blocks. Where replies come from another LLM, or only their text is stored, an ordinary call summarises:
+    to the `llm` given to `from_defaults`, or else to the model of ours that last read the memory.
     """
 
     keep: Size | None = None
@@ -41,6 +42,8 @@ class CompactingMemory(Memory):
     """Write the summary while the conversation goes on."""
 
     _token: str = PrivateAttr()
+    _llm: LLM | None = PrivateAttr(default=None)
+    _summarise: attached.Summarise | None = PrivateAttr(default=None)
     _size: int | None = PrivateAttr(default=None)  # tokens in the active rows; counted only if replies lack records
     _watched: deque[tuple[TextBlock, str]] = PrivateAttr(default_factory=lambda: deque(maxlen=_WATCHED))
     _wrapper: Json | None = PrivateAttr(default=None)  # from a snapshot taken before the question was answered
@@ -79,7 +82,7 @@ class CompactingMemory(Memory):
     ) -> Self:
         """Takes the arguments of `Memory.from_defaults`, `ChatMemoryBuffer` and `ChatSummaryMemoryBuffer`.
 
-        `llm` only sets the default `token_limit`, and the prompt is always counted.
+        `llm` sets the default `token_limit`, and summarises replies that have no records. The prompt is always counted.
         """
         if not isinstance(store := kwargs.get("chat_store"), AsyncDBChatStore | None):
             raise TypeError(
@@ -91,6 +94,7 @@ class CompactingMemory(Memory):
         memory: Any = super().from_defaults(session_id or chat_store_key, None, token_limit, *args, **kwargs)
         assert isinstance(memory, cls)
         memory.keep, memory.instructions, memory.background = keep, instructions or summarize_prompt, background
+        memory._llm = llm
         memory._policy()
         if chat_history is not None:
             memory.set(chat_history)
@@ -115,7 +119,7 @@ class CompactingMemory(Memory):
         if self.memory_blocks:
             await self._add_blocks(messages, input, block_kwargs)
         if messages:
-            attached.attach(messages[-1], attached.CompactionOrder(self._policy(), over_limit))
+            attached.attach(messages[-1], attached.CompactionOrder(self._policy(), over_limit, self._token))
         return messages
 
     def _is_over_limit(self, messages: list[ChatMessage]) -> bool:
@@ -182,12 +186,12 @@ class CompactingMemory(Memory):
         if any(map(rows.has_record, stored)):
             self._size = None
         else:
-            await self._drop_if_over_limit(stored)
+            await self._summarise_if_over_limit(stored)
         if with_summary:
             await self._archive(partial(rows.summarising, details=with_summary))
 
-    async def _drop_if_over_limit(self, added: list[ChatMessage]) -> None:
-        """After a reply without a record nothing will be summarised, so old turns are dropped, as by `Memory`."""
+    async def _summarise_if_over_limit(self, added: list[ChatMessage]) -> None:
+        """A reply without a record can't bring the model's summary, so the memory has to ask for one."""
         if self._size is not None:
             self._size += self._estimate_token_count(added)
         if any(message.role == "assistant" for message in added):
@@ -197,10 +201,31 @@ class CompactingMemory(Memory):
                 self._size = None
                 limit = self.token_limit
                 target = min(limit * self.chat_history_token_ratio, limit - self.token_flush_size)
-                await self._archive(partial(rows.dropping, size=self._estimate_token_count, limit=limit, target=target))
+                if excess := rows.excess(await self._session.read(), self._estimate_token_count, limit, target):
+                    await self._replace(excess)
+
+    async def _replace(self, excess: rows.Excess) -> None:
+        summarise, summary = self._llm.acomplete if self._llm else self._summarise, None
+        if summarise is None:
+            advice = "Give llm= to CompactingMemory.from_defaults."
+            warnings.warn(f"Old turns were archived without a summary, for want of a model. {advice}", stacklevel=2)
+        else:
+            try:
+                response = await summarise(f"{excess.transcript}\n\n{self.instructions or SUMMARY_INSTRUCTIONS}")
+                if (
+                    not (summary := response.text)
+                    or response.additional_kwargs.get("stop_reason", "end_turn") != "end_turn"
+                ):
+                    raise ValueError("the summary is unfinished")
+            except Exception as error:  # the reply has been stored, and mustn't be lost over this
+                warnings.warn(f"Old turns couldn't be summarised, so they stay for now: {error!r}", stacklevel=2)
+                return
+        await self._archive(partial(rows.replacing, excess=excess, summary=summary))
 
     async def _archive(self, choose: ChooseCut) -> None:
-        if not (archived := rows.transcript(await self._session.archive(choose))):
+        archived = rows.transcript(await self._session.archive(choose))
+        # A block would learn again what the application has deleted from it.
+        if not (archived := [row for row in archived if rows.LEARNT not in row.additional_kwargs]):
             return
         # A memory block may send these to a model as a new history, where their thinking would be invalid.
         await asyncio.gather(
@@ -235,7 +260,8 @@ class CompactingMemory(Memory):
         """
         self._close_question()
         self._size = None
-        await self._session.rewrite(_forgotten, None)
+        archived = rows.transcript(await self._session.read(MessageStatus.ARCHIVED)) if self.memory_blocks else []
+        await self._session.rewrite(partial(_forgotten, learnt=len(archived)), None)
 
     def forget(self) -> None:
         """As `aforget`."""
@@ -251,8 +277,10 @@ class CompactingMemory(Memory):
         return memory
 
 
-def _forgotten(stored: list[ChatMessage]) -> list[ChatMessage]:
+def _forgotten(stored: list[ChatMessage], learnt: int) -> list[ChatMessage]:
     messages = forget(rows.transcript(stored))
+    for message in messages[:learnt]:
+        message.additional_kwargs = {**message.additional_kwargs, rows.LEARNT: True}
     first = rows.prompt_end(messages)
     if first < len(messages) and messages[first].role != "user":  # the archive was deleted
         messages.insert(first, ChatMessage(FORGOTTEN))

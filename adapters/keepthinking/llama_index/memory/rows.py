@@ -7,20 +7,23 @@ A chat store can only append rows and archive the oldest, so two things are stor
   question, but thinking is bound to the wrapped one. So the wrapper is kept on the reply, and put back on reading.
 """
 
+import json
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from itertools import accumulate
 from typing import NamedTuple
 from uuid import uuid4
 
-from llama_index.core.base.llms.types import ChatMessage, TextBlock, ThinkingBlock
+from llama_index.core.base.llms.types import ChatMessage, TextBlock, ThinkingBlock, ToolCallBlock
 
-from ...adapter import Json, name_of
+from ...adapter import SUMMARY_HEADING, Json, name_of
 from ..attached import ReplyDetails, identities
 from ..convert.turns import MEMORY, to_turns
 from ..stored import KEY, carrier, information, is_summary_message
 
 REWRITE = "keepthinking_rewrite"
+LEARNT = "keepthinking_learnt"
+"""In the `additional_kwargs` of an active row that the memory blocks have had already."""
 _WRAPPER = "keepthinking_wrapper"
 _SUMMARY = "keepthinking_summary"
 _SYSTEM_ROLES = ("system", "developer")
@@ -64,6 +67,7 @@ def as_history(rows: list[ChatMessage]) -> tuple[list[ChatMessage], list[int]]:
     kept = [index for index in range(start, len(rows)) if _SUMMARY not in information(rows[index])]
     question: ChatMessage | None = None
     for row in (rows[index] for index in kept):
+        row.additional_kwargs.pop(LEARNT, None)
         if row.role == "user":
             question = row
         elif _WRAPPER in (entry := information(row)):
@@ -99,17 +103,38 @@ def summarising(rows: list[ChatMessage], details: ReplyDetails) -> Cut | None:
     return _cut(rows, sources[end], details.pruning.text, {KEY: details.pruning.stored}, around)
 
 
-def dropping(rows: list[ChatMessage], size: Callable[[ChatMessage], int], limit: int, target: float) -> Cut | None:
-    """If the history is over `limit`, drop whole turns until it is within `target` or only one is left."""
+class Excess(NamedTuple):
+    """The start of a history whose replies have no records, which only an ordinary call can summarise."""
+
+    rows: list[ChatMessage]
+    transcript: str
+
+
+def excess(rows: list[ChatMessage], size: Callable[[ChatMessage], int], limit: int, target: float) -> Excess | None:
+    """If the history is over `limit`, as many whole turns as leave it within `target`, or leave only one."""
     messages, sources = as_history(deepcopy(rows))
     sizes = [size(message) for message in messages]
     first = prompt_end(messages)
-    questions = [i for i in range(first + 1, len(messages)) if messages[i].role == "user"]
+    questions = [i for i in range(first + 1, len(messages)) if messages[i].role == "user" and sources[i - 1] >= 0]
     if sum(sizes) <= limit or not questions:
         return None
     left = list(accumulate(reversed(sizes)))[::-1]
     end = next((i for i in questions if sum(sizes[:first]) + left[i] <= target), questions[-1])
-    return _cut(rows, sources[end], "(Earlier messages were archived.)", {}, (messages[:first], []))
+    said = [
+        {m.role.value: [m.content or "", *(b.model_dump() for b in m.blocks if isinstance(b, ToolCallBlock))]}
+        for m in messages[first:end]
+    ]
+    return Excess(rows[: sources[end]], "\n".join(json.dumps(line, ensure_ascii=False, default=str) for line in said))
+
+
+def replacing(rows: list[ChatMessage], excess: Excess, summary: str | None) -> Cut | None:
+    """The cut for a summary by an ordinary call, or for none. None if the rows have changed since."""
+    count = len(excess.rows)
+    if len(rows) <= count or digest(*rows[:count]) != digest(*excess.rows):
+        return None
+    messages, _ = as_history(deepcopy(rows))
+    text, record = (SUMMARY_HEADING + summary, {KEY: None}) if summary else ("(Earlier messages were archived.)", {})
+    return _cut(rows, count, text, record, (messages[: prompt_end(messages)], []))
 
 
 def transcript(rows: Sequence[ChatMessage]) -> list[ChatMessage]:
@@ -127,9 +152,9 @@ def prompt_end(messages: Sequence[ChatMessage]) -> int:
 
 
 def summary_record(messages: Sequence[ChatMessage]) -> str | None:
-    """The record of the summary that the history opens with."""
+    """The record of the summary that the history opens with, or its text if it has none."""
     opening = messages[(first := prompt_end(messages)) : first + 1]
-    return next((information(message)[KEY] for message in opening if is_summary_message(message)), None)
+    return next((information(m)[KEY] or m.content for m in opening if is_summary_message(m)), None)
 
 
 def has_record(message: ChatMessage) -> bool:

@@ -6,7 +6,6 @@ session's rows or a live object such as a memory block. Those come from the appl
 
 from typing import Any
 from uuid import uuid4
-from weakref import WeakValueDictionary
 
 from llama_index.core.async_utils import asyncio_run
 from llama_index.core.base.llms.types import ChatMessage
@@ -19,16 +18,16 @@ from llama_index_instrumentation.dispatcher import active_instrument_tags
 from sqlalchemy import make_url
 
 from ...adapter import Json, name_of, without
+from ..attached import MEMORIES
 from .stores.sql import in_memory, session_in, url_of
 
 _OBJECTS = ("memory_blocks", "memory_blocks_template", "tokenizer_fn")
 _IN_MEMORY = "in memory"
 _STATUSES = (MessageStatus.ARCHIVED, MessageStatus.ACTIVE)
-_alive: WeakValueDictionary[str, Memory] = WeakValueDictionary()
 
 
 def register(memory: Memory) -> str:
-    _alive[token := uuid4().hex] = memory
+    MEMORIES[token := uuid4().hex] = memory
     return token
 
 
@@ -72,11 +71,11 @@ async def _rows(memory: Memory) -> Json:
 
 def load(cls: type[Memory], data: Json, given: Json) -> Any:
     """`given` are fields that replace the snapshot's."""
-    saved = _alive.get(data["token"])
+    saved = MEMORIES.get(data["token"])
     if saved is not None and not given and data["run"] and data["run"] == _run_id():
         return saved  # the Context is only being reused; a copy would leave the application's own object behind
     location, session = data["place"], data["settings"]["session_id"]
-    alive = (ref() for ref in _alive.valuerefs())
+    alive = (ref() for ref in MEMORIES.valuerefs())
     matching = [m for m in alive if m and m.session_id == session and _location(m.sql_store)[0] == location]
     # The application's memory for this session. Custom stores can't be told apart, so only the saved object counts.
     original = saved or (matching[-1] if matching and location else None)

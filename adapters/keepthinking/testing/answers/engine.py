@@ -4,12 +4,12 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..api.blocks import Json, is_summary
 from ..api.errors import ApiError
 from ..api.models import PLATFORMS, find_model
-from ..api.streams import events_of, replay
+from ..api.streams import cut_in_last_call, events_of, replay
 from ..checks.order import ending_digest
 from ..checks.request import Request
 from ..script import Fault, Reply, as_step
@@ -103,10 +103,11 @@ class Engine:
         model = find_model(settings.aliases.get(seen.model, seen.model))
         if model is None or model.name in platform.missing_models:
             raise ApiError(f"model: {seen.model}", status=404)
+        model = replace(model, prefix_check=None) if model.name in platform.unchecked_models else model
         return Request(seen.kind, seen.body, seen.betas, version, seen.model, model, settings)
 
     def _respond(self, exchange: Exchange, seen: Seen, fault: Fault | None, outcome: Outcome, *, stream: bool) -> None:
-        recorded = None
+        recorded = cut_call = None
         message: Json | None
         if seen.kind == "count_tokens":
             message = exchange.count()
@@ -118,7 +119,7 @@ class Engine:
                 fault = step
                 _delay_or_fail(fault, seen, outcome)
             reply = step if isinstance(step, Reply) else default_reply(exchange.request, seen)
-            message = exchange.answer(reply)
+            message, cut_call = exchange.answer(reply), reply.cut_call
             if reply.events and len(message["content"]) == len(reply.blocks()):
                 recorded = replay(reply.events, message)
             if message["stop_reason"] == "pause_turn":
@@ -126,6 +127,8 @@ class Engine:
         seen.response, seen.usage, outcome.body = message, message.get("usage", {}), message
         if stream:
             outcome.events = list(recorded or events_of(message, exchange.before_fallback))
+            if cut_call:
+                outcome.events = cut_in_last_call(outcome.events, ends=message["stop_reason"] != "tool_use")
         if fault and fault.breaks_stream:
             _break_response(fault, seen, outcome)
 

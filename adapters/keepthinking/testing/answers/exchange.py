@@ -9,6 +9,7 @@ from ..api.blocks import CALLS, THINKING, Json, count_tokens, digest, is_summary
 from ..api.errors import ApiError
 from ..api.models import find_model
 from ..checks.binding import Binding, check_summary
+from ..checks.content import check_content
 from ..checks.order import check_order
 from ..checks.parameters import check_parameters
 from ..checks.request import Request
@@ -33,6 +34,7 @@ class Exchange:
         check_shapes(request)
         describe_arrival(seen, request)
         self._summary = check_summary(request)
+        check_content(request)
         check_order(request, paused)
         self._read(request)
         binding = self._binding
@@ -41,6 +43,8 @@ class Exchange:
         seen.thinking_dropped = sum(not verdict.read for verdict in binding.verdicts)
         window = request.settings.window or request.model.window
         if seen.input_tokens > window and request.kind != "count_tokens":
+            if request.platform.is_bedrock and request.model.prefill:  # the 4.5 models and older
+                raise ApiError("Input is too long for requested model.")
             raise ApiError(f"prompt is too long: {seen.input_tokens} tokens > {window} maximum")
         self._transformations = binding.transformations()
         # What `input_transformations` held until a fallback model took over in the middle of the reply.
@@ -76,7 +80,7 @@ class Exchange:
         content = []
         if summary is not None and tokens <= limit:
             block: Json = {"type": "compaction", "content": summary}
-            if betas.INLINE_TOOLS in self.request.betas and (changes := self._toolbox.changes()):
+            if betas.ANY_TOOL_CHANGES & self.request.betas and (changes := self._toolbox.changes()):
                 block["tool_changes"] = changes
             sign_summary(self._binding, block)
             content, stop_reason = [block], "compaction"

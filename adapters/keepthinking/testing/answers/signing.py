@@ -46,7 +46,8 @@ def sign_summary(binding: Binding, block: Json) -> None:
     depth, min_depth = (old.depth + 1, old.min_depth) if old else (1, 0)
     if binding.changed_since_summary or binding.merged_with_summary:
         min_depth = depth - 1  # only thinking that was made after the previous summary stays valid
-    can_keep_thinking = request.model.prefix_check and request.platform.keeps_thinking_after_compaction
+    unbound_here = request.platform.is_bedrock and "compaction_on_bedrock" in request.settings.harsh
+    can_keep_thinking = request.model.prefix_check and not unbound_here
     if not can_keep_thinking or _drops_spoil_compaction(binding):
         min_depth = depth  # no thinking stays valid
     declared = {str(tool.get("name")) for tool in request.tools}

@@ -3,6 +3,7 @@
 BINDING = "thinking-binding-controls-2026-08-01"
 INLINE_TOOLS = "inline-tools-2026-09-15"
 TOOL_CHANGES = "mid-conversation-tool-changes-2026-07-01"
+ANY_TOOL_CHANGES = frozenset({INLINE_TOOLS, TOOL_CHANGES})
 CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"
 EFFORT = "mid-conversation-output-config-2026-07-01"
 ON_DEMAND = "compact-2026-09-04"

@@ -82,7 +82,7 @@ def _version(name: str) -> tuple[int, ...]:
 @lru_cache(maxsize=256)
 def find_model(model_id: str) -> Model | None:
     """The model behind an id of any platform. A version that the table lacks acts like the one before it."""
-    match = _ID.search(model_id)
+    match = _ID.search(model_id.replace("mythos-preview", "mythos-5"))
     if not match:
         return replace(_OLDER, name="sonnet-3") if _CLAUDE_3.search(model_id) else None
     family, version = match[1], (int(match[2]), int(match[3] or 0))
@@ -100,7 +100,8 @@ class Platform:
     missing_models: tuple[str, ...] = ()
     no_message_effort: tuple[str, ...] = ()
     inline_mcp: bool = False
-    keeps_thinking_after_compaction: bool = True
+    unchecked_models: tuple[str, ...] = ()  # which run no prefix check here
+    is_bedrock: bool = False
     automatic_cache: bool = True
     # Whether a run of tool calls, or of tool results, is one position when the cache looks back.
     cache_joins_runs: bool = False
@@ -110,7 +111,9 @@ class Platform:
 
 
 _PARTNER = Platform(lacks=betas.FALLBACK | betas.MCP | {betas.INLINE_TOOLS}, error_codes=False, batches=False)
-_BEDROCK = replace(_PARTNER, no_message_effort=("opus-5",), body_limit=20_000_000)
+_BEDROCK = replace(
+    _PARTNER, no_message_effort=("opus-5",), unchecked_models=("mythos-5-1",), is_bedrock=True, body_limit=20_000_000
+)
 
 PLATFORMS = {
     "api": Platform(inline_mcp=True, cache_joins_runs=True),
@@ -118,6 +121,6 @@ PLATFORMS = {
     "foundry": Platform(lacks=betas.FALLBACK, batches=False),
     "vertex-anthropic": Platform(lacks=betas.FALLBACK | {betas.ON_DEMAND, betas.THRESHOLD}, body_limit=30_000_000),
     "vertex": replace(_PARTNER, body_limit=30_000_000),
-    "bedrock-mantle": replace(_BEDROCK, missing_models=_5_2, keeps_thinking_after_compaction=False),
-    "bedrock": replace(_BEDROCK, lacks=_BEDROCK.lacks | {betas.TOOL_CHANGES, betas.ON_DEMAND}, automatic_cache=False),
+    "bedrock-mantle": replace(_BEDROCK, missing_models=_5_2),
+    "bedrock": replace(_BEDROCK, automatic_cache=False),
 }

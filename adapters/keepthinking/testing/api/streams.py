@@ -68,6 +68,13 @@ def events_of(message: Json, before_fallback: list[Json] | None = None) -> Itera
     yield {"type": "message_stop"}
 
 
+def cut_in_last_call(events: list[Json], *, ends: bool) -> list[Json]:
+    """Without the second half of the last call's arguments, and with the closing events only if the reply `ends`."""
+    pieces = [n for n, event in enumerate(events) if event.get("delta", {}).get("partial_json")]
+    pieces = [n for n in pieces if events[n]["index"] == events[pieces[-1]]["index"]]
+    return events[: pieces[len(pieces) // 2]] + (events[pieces[-1] + 1 :] if ends else [])
+
+
 def assemble(events: list[Json]) -> Json:
     """The message that a stream adds up to."""
     message: Json = {}

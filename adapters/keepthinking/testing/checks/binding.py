@@ -54,6 +54,13 @@ def check_summary(request: Request) -> SummarySignature | None:
     if message.index or j:
         raise ApiError(f"{path}: a signed `compaction` block must come first", code="compaction_block_misplaced")
     summary = read_summary(block["signature"])
+    altered = summary is None or summary.content != digest(str(block["content"])).hex()
+    if altered and request.platform.is_bedrock:
+        raise ApiError(
+            "compaction block content does not match its signature"
+            if summary
+            else "invalid signature in compaction block"
+        )
     if summary is None:
         raise ApiError(f"{path}: Invalid `signature` in `compaction` block", code="compaction_signature_invalid")
     for name, sent in (("content", digest(str(block["content"])).hex()), ("tool_changes", changes_digest(block))):
@@ -70,7 +77,8 @@ def check_summary(request: Request) -> SummarySignature | None:
 
 def _on_mismatch(request: Request) -> str:
     """What the API does with a block whose prefix has changed: "error", "drop_block" or "allow"."""
-    if chosen := (request.thinking.get("block_binding") or {}).get("prefix_mismatch_behavior"):
+    binding = request.thinking.get("block_binding") or {}
+    if chosen := binding.get("prefix_mismatch_behavior") or binding.get("mismatch_behavior"):
         return str(chosen)
     if request.model.prefix_check == "lenient" and not request.settings.enforce:
         return "allow"

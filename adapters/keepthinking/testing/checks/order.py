@@ -16,7 +16,13 @@ def check_order(request: Request, paused: Container[bytes]) -> None:
     # The API reads neighbours of one role as one turn, even if an effort-only system message comes between them.
     conversation = [message for message in request.active if message.role != "system"]
     turns = [list(turn) for _, turn in groupby(conversation, key=lambda message: message.role)]
-    _check_pairing(turns)
+    earlier = (block for message in request.messages[: request.active[0].index] for block in message.blocks)
+    statuses = {block["tool_use_id"]: block.get("status") for block in earlier if block["type"] == "tool_result"}
+    _check_pairing(turns, {call for call, status in statuses.items() if status == "running"})
+    for turn in (turn for turn in turns if turn[0].role == "assistant" and turn[-1].blocks):
+        resumes = turn is turns[-1] and ending_digest(turn[-1].blocks) in paused
+        if turn[-1].blocks[-1]["type"] == "thinking" and not resumes:
+            raise ApiError(f"messages.{turn[-1].index}: The final block in an assistant message cannot be `thinking`.")
     if request.compacts and not turns:
         raise ApiError("compaction: there is nothing to summarize", code="compaction_nothing_to_summarize")
     if not turns:
@@ -62,13 +68,15 @@ def _unanswered(index: int, calls: Iterable[str]) -> ApiError:
     )
 
 
-def _check_pairing(turns: list[list[Message]]) -> None:
+def _check_pairing(turns: list[list[Message]], running: set[str]) -> None:
+    """`running` holds the calls whose last result left them open."""
     used: set[str] = set()
     waiting: dict[str, int] = {}  # the id of each call that has no result yet, and the index of its message
-    server_is_running = False
+    server_calls: dict[str, Json] = {}  # likewise for server tools
+    from_code = False
     for turn in turns:
         if turn[0].role == "assistant":
-            server_is_running = _open_calls(turn, waiting, used)
+            from_code = _open_calls(turn, waiting, used, server_calls)
             continue
         answered: set[str] = set()
         for path, block in chain.from_iterable(message.located for message in turn):
@@ -79,15 +87,19 @@ def _check_pairing(turns: list[list[Message]]) -> None:
                         f"{path}: each tool_use must have a single result. "
                         f"Found multiple `tool_result` blocks with id: {call}"
                     )
-                if waiting.pop(call, None) is None:
+                if waiting.pop(call, None) is None and call not in running:
                     raise ApiError(
                         f"{path}: unexpected `tool_use_id` found in `tool_result` blocks: {call}. "
                         "Each `tool_result` block must have a corresponding `tool_use` block in the previous message."
                     )
                 answered.add(call)
+                (running.add if block.get("status") == "running" else running.discard)(call)
             elif waiting:
                 break  # the results must come before any other block
-            elif server_is_running:
+            elif server_calls:
+                id_, name = next((id_, server_call["name"]) for id_, server_call in server_calls.items())
+                raise ApiError(f"{path}: `{name}` tool use with id `{id_}` was found without a corresponding result")
+            elif from_code:
                 raise ApiError(
                     f"{path}: only `tool_result` blocks are permitted while a server tool call is unanswered"
                 )
@@ -95,9 +107,9 @@ def _check_pairing(turns: list[list[Message]]) -> None:
             raise _unanswered(min(waiting.values()), waiting)
 
 
-def _open_calls(turn: list[Message], waiting: dict[str, int], used: set[str]) -> bool:
-    """Note the client calls of an assistant turn. True if a server tool is still running at its end."""
-    running: set[str] = set()
+def _open_calls(turn: list[Message], waiting: dict[str, int], used: set[str], server_calls: dict[str, Json]) -> bool:
+    """Note the calls of an assistant turn. True if code that the server runs has made one."""
+    from_code = False
     for message in turn:
         for path, block in message.located:
             kind = block["type"]
@@ -106,16 +118,15 @@ def _open_calls(turn: list[Message], waiting: dict[str, int], used: set[str]) ->
                     raise ApiError(f"{path}: `tool_use` ids must be unique")
                 used.add(block["id"])
                 waiting[block["id"]] = message.index
-                if (block.get("caller") or {}).get("type", "direct") != "direct":
-                    running.add(block["id"])
+                from_code |= (block.get("caller") or {}).get("type", "direct") != "direct"
             elif kind in SERVER_CALLS:
-                running.add(block["id"])
+                server_calls[block["id"]] = block
             elif kind == "fallback" and (lost := lost_in_fallback(message.blocks)):
                 path, first = message.located[min(lost)]
                 raise ApiError(f"{path}: `{first['type']}` blocks before the last `fallback` block must be omitted")
-            elif "tool_use_id" in block:
-                running.discard(block["tool_use_id"])
-    return bool(running)
+            elif "tool_use_id" in block and server_calls.pop(block["tool_use_id"], None) is None:
+                raise ApiError(f"{path}: unexpected `tool_use_id` found in `{kind}` blocks: {block['tool_use_id']}.")
+    return from_code
 
 
 def _check_ending(request: Request, turn: list[Message], last: Message, paused: Container[bytes]) -> None:

@@ -52,6 +52,8 @@ def check_parameters(request: Request) -> None:
         _check_thinking(request, body["thinking"])
     _check_tool_choice(request)
     _check_edits(request)
+    if form := request.output_config.get("format"):
+        _check_format(request, form)
     if request.compacts:
         _check_compaction(request)
 
@@ -74,6 +76,8 @@ def _check_thinking(request: Request, thinking: Json) -> None:
     if (binding := thinking.get("block_binding")) is not None:
         path = f"thinking.{kind}.block_binding"
         expect(binding, dict, path)
+        is_alias = request.platform.is_bedrock and "prefix_mismatch_behavior" not in binding
+        expect_only(binding, {"mismatch_behavior" if is_alias else "prefix_mismatch_behavior"}, path)
         if binding.get("prefix_mismatch_behavior") not in (None, "error", "drop_block"):
             raise ApiError(f"{path}.prefix_mismatch_behavior: Input should be 'error' or 'drop_block'")
     if kind not in model.thinking_types:
@@ -103,6 +107,22 @@ def _check_tool_choice(request: Request) -> None:
         raise ApiError("Thinking may not be enabled when tool_choice forces tool use.")
 
 
+def _check_format(request: Request, form: Json) -> None:
+    if request.settings.platform == "vertex" and not request.settings.vertex_structured_output:
+        raise ApiError(
+            "constraints/vertexai.allowedPartnerModelFeatures violated: disallowed feature structured_outputs"
+        )
+    schema = form.get("schema") or {}
+    objects = [schema, *schema.get("$defs", {}).values()]
+    fields = [
+        (field, name in o.get("required", ())) for o in objects for name, field in o.get("properties", {}).items()
+    ]
+    if (optional := sum(not required for _, required in fields)) > 24:
+        raise ApiError(f"Schemas contains too many optional parameters ({optional}). The limit is 24.")
+    if (unions := sum("anyOf" in field or isinstance(field.get("type"), list) for field, _ in fields)) > 16:
+        raise ApiError(f"Schemas contains too many parameters with union types ({unions}). The limit is 16.")
+
+
 def _check_edits(request: Request) -> None:
     expect(request.edits, list, "context_management.edits")
     for n, edit in enumerate(request.edits):
@@ -129,7 +149,11 @@ def _check_compaction(request: Request) -> None:
     if betas.ON_DEMAND not in request.betas:
         raise ApiError(f"compaction: this parameter requires anthropic-beta: {betas.ON_DEMAND}")
     if not request.model.compaction:
-        raise ApiError("compaction: not supported on this model")
+        raise (
+            extra_input("compaction")
+            if request.platform.is_bedrock
+            else ApiError("compaction: not supported on this model")
+        )
     compaction = body["compaction"]
     if compaction.get("type") != "summarize":
         raise unknown_tag("compaction", compaction.get("type"), "'summarize'")

@@ -82,6 +82,14 @@ class Request:
         return [replace(message, blocks=message.blocks[j:], offset=j), *self.messages[message.index + 1 :]]
 
     @cached_property
+    def async_calls(self) -> dict[str, tuple[str, Json]]:
+        """By id, each call that has had a running result, with that result's path."""
+        located = [pair for message in self.messages for pair in message.located]
+        calls = {block["id"]: block for _, block in located if block["type"] == "tool_use"}
+        running = {b["tool_use_id"]: path for path, b in located if b.get("status") == "running" and "tool_use_id" in b}
+        return {id_: (path, calls[id_]) for id_, path in running.items() if id_ in calls}
+
+    @cached_property
     def pins(self) -> dict[str, list[Json]]:
         """The tool list of each MCP server that a replayed `mcp_tool_listing` block pins."""
         listings = [block for message in self.active for block in message.blocks if block["type"] == "mcp_tool_listing"]

@@ -42,14 +42,14 @@ _NEEDS_BETA = {
     "compaction": frozenset({betas.ON_DEMAND, betas.THRESHOLD}),
     "fallback": betas.FALLBACK,
     "mcp_tool_listing": betas.MCP_LISTING,
-    **dict.fromkeys(TOOL_CHANGES, frozenset({betas.INLINE_TOOLS, betas.TOOL_CHANGES})),
+    **dict.fromkeys(TOOL_CHANGES, betas.ANY_TOOL_CHANGES),
 }
 # The fields that a system message may have besides its role and content, and the beta that each needs.
 _MESSAGE_FIELDS = {"clear_at": betas.CLEAR_AT, "output_config": betas.EFFORT}
 _TAGS = ", ".join(f"'{kind}'" for kind in sorted(_SCHEMA.keys() - _NEEDS_BETA.keys()))
 _REFUSED_IN_ROLE = {
     "user": {*THINKING, *CALLS, *TOOL_CHANGES, "fallback", "mcp_tool_listing", "tool_reference"},
-    "assistant": {*TOOL_CHANGES, "tool_result", "tool_reference"},
+    "assistant": {*TOOL_CHANGES, "image", "tool_result", "tool_reference"},
 }
 # From this API version on, an assistant turn has no documents and a user's text no citations.
 _STRICTER_SINCE = "2026-10-21"
@@ -173,7 +173,7 @@ def _check_compaction_block(request: Request, block: Json, path: str) -> None:
             raise extra_input(f"{path}.compaction.{name}")
     if block.get("signature") is not None and betas.ON_DEMAND not in request.betas:
         raise unknown_tag(path, "compaction", _TAGS)
-    if block.get("tool_changes") is not None and betas.INLINE_TOOLS not in request.betas:
+    if block.get("tool_changes") is not None and not betas.ANY_TOOL_CHANGES & request.betas:
         raise extra_input(f"{path}.compaction.tool_changes")
 
 

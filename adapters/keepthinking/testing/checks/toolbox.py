@@ -13,6 +13,8 @@ from ..api.errors import ApiError, expect, extra_input, unknown_tag
 from .request import Request
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+_OLD_DRAFT = re.compile(r'"items":\[\{|"(required|exclusiveM..imum)":(true|false)')
 _MAX_TOOLS = 10_000
 _MAX_BYTES = 4_194_304
 _MAX_STRICT = 20
@@ -43,6 +45,17 @@ def _kind(tool: Json) -> str:
 
 def _definition_only(tool: Json) -> Json:
     return without(tool, "cache_control", "defer_loading")
+
+
+def _check_schema(schema: Json, path: str) -> None:
+    if schema.get("type") != "object":
+        raise ApiError(f"{path}.type: Input should be 'object'")
+    if schema.keys() & {"oneOf", "allOf", "anyOf"}:
+        raise ApiError(f"{path}: input_schema does not support oneOf, allOf, or anyOf at the top level")
+    if not all(map(_KEY.fullmatch, schema.get("properties") or ())):
+        raise ApiError(f"{path}.properties: Property keys should match pattern '^{_KEY.pattern}$'")
+    if _OLD_DRAFT.search(sorted_json(schema)):
+        raise ApiError(f"{path}: JSON schema is invalid. It must match JSON Schema draft 2020-12")
 
 
 class Toolbox:
@@ -130,6 +143,8 @@ class Toolbox:
             expect(tool.get("input_schema"), dict, f"{path}.custom.input_schema")
             if not _NAME.fullmatch(tool["name"]):
                 raise ApiError(f"{path}.custom.name: String should match pattern '^{_NAME.pattern}$'")
+            expect(tool.get("description", ""), str, f"{path}.custom.description")
+            _check_schema(tool["input_schema"], f"{path}.custom.input_schema")
         elif (kind in betas.FOR_TOOL and betas.FOR_TOOL[kind] not in sent) or (
             kind == "mcp_toolset" and not betas.MCP_TOOLSETS & sent
         ):
@@ -234,6 +249,13 @@ class Toolbox:
             for server in self._servers:
                 if f"mcp:{server}" not in self.defined:
                     raise ApiError(f"mcp_servers: MCP server '{server}' is not referenced by any `mcp_toolset`")
+        for path, call in request.async_calls.values():
+            if _kind(self.declared.get("wait", {})) != "wait":
+                raise ApiError(f"{path}: a running result needs the `wait_20261101` tool in `tools`")
+            if "input_schema" not in self.defined.get(call["name"], {}):
+                raise ApiError(f"{path}: a result can be running only for a custom tool that the request defines")
+            if request.compacts:
+                raise ApiError("compaction: cannot be combined with running or late tool results")
         name = request.tool_choice.get("name")
         if request.tool_choice["type"] == "tool" and name in self._removed:
             raise ApiError(
