@@ -1,130 +1,131 @@
-"""Rebuilds the prompt from what Claude reads, as Claude has to. It shares nothing with the library's own code."""
+"""Rebuilds the prompt from what Claude reads, as Claude has to. It shares nothing with the library's own code.
+
+It joins the text blocks, so it can't tell our words from the application's by where a block ends.
+"""
 
 import json
 import re
 from difflib import SequenceMatcher
 
-QUOTE = r'"(?:[^"\\]|\\.)*"'
-STATEMENT = re.compile(
-    r"(?P<lead>(?:Corrected in|Added to|All that|For now,) the system prompt[^\n]*)"
-    r"(?:\n<(?P<tag>text-\w+)>\n(?P<body>.*?)\n</(?P=tag)>)?",
-    re.DOTALL,
+from tests.formats.scripts import after_scripts
+
+_STATEMENT = re.compile(
+    r"^(?P<lead>(?:Corrected in|Added to|All that|For now,|Set aside the earlier .* to) the system prompt.*)"
+    r"(?:\n<(?P<tag>text-\w+)>\n(?P<body>(?s:.*?))\n</(?P=tag)>)?",
+    re.MULTILINE,
 )
-FORMAT_1 = ("System prompt edits.", "Prompt edits:", "This is now the whole system prompt", "The earlier system prompt")
+_QUOTE = r'"(?:[^"\\]|\\.)*"'
+_SENTENCE_END = re.compile(r"(?<=[.!?] )|(?<=。)")
+_CLOSERS = (("<", r"<([\w:.-]+).*", r"</\1>"), ("`", r"```.*", "```"), ("-", r"(-+).*", r"\1"))
 
 
 def lines_of(text):
-    """Blank lines, and a comma at a line's end, carry no meaning."""
-    return [line.rstrip().removesuffix(",") for line in text.split("\n") if line.strip()]
+    """The text without what carries no meaning: blank lines, a comma at a line's end, and where lines are broken."""
+    sentences = (sentence for line in text.split("\n") for sentence in _SENTENCE_END.split(line))
+    return [sentence.rstrip().removesuffix(",") for sentence in sentences if sentence.strip()]
 
 
 def prompt_in_force(seen):
-    blocks = seen.instructions[len(system_blocks(seen)) :]
-    lines = [line for line in after_format_1(seen.system.strip(), blocks).split("\n") if line.strip()]
-    for block in blocks:
-        for statement in STATEMENT.finditer(block) if STATEMENT.match(block) else ():
-            body = statement["body"] and [line for line in statement["body"].split("\n") if line.strip()]
-            obey(lines, statement["lead"], body or [])
+    system = seen.body.get("system") or []
+    later = seen.instructions[1 if isinstance(system, str) else len(system) :]
+    first = seen.system.strip()
+    return after_statements(after_scripts(first, later), "\n".join(later), first)
+
+
+def after_statements(prompt, statements, first=None):
+    """`first` is the prompt as it was first given, if it has been changed in some other way since."""
+    lines = prompt.split("\n")
+    for statement in _STATEMENT.finditer(statements):
+        lead, body = statement["lead"], statement["body"].split("\n") if statement["tag"] else []
+        if lead.startswith("Set aside"):
+            lines = (prompt if first is None else first).split("\n")
+        elif lead.startswith("Corrected"):
+            _correct(lines, _between_delimiters(body)[0] if body else lead.partition(": ")[2])
+        else:
+            start, end = _place(lines, lead)
+            fenced = "inside the delimiters" in re.sub(_QUOTE, "", lead)
+            lines[start:end] = _without_fences(lines, start, end, body) if fenced else body
     return "\n".join(lines)
 
 
-def system_blocks(seen):
-    system = seen.body.get("system") or []
-    return [system] if isinstance(system, str) else system
+def _between_delimiters(body):
+    return body[len(body) // 2 :] if len(body) % 2 else body
 
 
-def find(lines, lead, side):
-    quoted = re.search(rf"{side} the line ({QUOTE})", lead)
-    if not quoted:
-        return None
-    start, _, end = json.loads(quoted[1]).partition(" ... ")
-    trimmed = [line.strip().removesuffix(",") for line in lines]
-    start, end = (start, end.removesuffix(",")) if end else (start.removesuffix(","), "")
-    fits = [
-        i for i, line in enumerate(trimmed) if (line.startswith(start) and line.endswith(end) if end else line == start)
-    ]
-    # The line may itself be corrected by a later statement of the same message.
-    return fits[0] if fits else most_like(lines, start)
-
-
-def most_like(lines, line):
-    return max(
-        range(len(lines)),
-        key=lambda i: (
-            SequenceMatcher(None, lines[i].split(), line.split()).ratio()
-            + SequenceMatcher(None, lines[i], line).ratio()
-        ),
-    )
-
-
-def without_context(lines, at, end, body):
-    """A statement repeats the headings and fences that its lines fall under."""
-    above, below = iter(lines[:at]), lines[end:]
-    while (
-        len(body) > 1
-        and re.search(r"^(#|<|```|-{4})|[:\[{]$", body[0].strip())
-        and any(body[0].strip() in line for line in above)
-    ):
-        opener, body = body[0].strip(), body[1:]
-        closer = re.sub(r"^<(\w+).*", r"</\1>", re.sub(r"^```.*", "```", opener))
-        if len(body) > 1 and body[-1].strip() == closer and any(closer in line for line in below):
-            body = body[:-1]
+def _without_fences(lines, start, end, body):
+    above, below = "\n".join(lines[:start]), "\n".join(lines[end:])
+    while len(body) > 2 and _closer(body[0]) == body[-1] and body[0] in above and body[-1] in below:
+        above, body = above.partition(body[0])[2], body[1:-1]
     return body
 
 
-def obey(lines, lead, body):
-    after, before = find(lines, lead, "after"), find(lines, lead, "before")
-    if lead.startswith("Corrected"):
-        line = next(line for line in body if line not in lines) if body else lead.partition(": ")[2]
-        lines[most_like(lines, line)] = line
-        return
+def _closer(opener):
+    return next((re.sub(old, new, opener) for start, old, new in _CLOSERS if opener.startswith(start)), opener)
+
+
+def _correct(lines, new):
+    """Replaces the line, or the sentence, that is most like the new one."""
+    candidates = [
+        (at, old) for at, line in enumerate(lines) for old in {line, *_SENTENCE_END.split(line)} if old.strip()
+    ]
+    at, old = max(candidates, key=lambda item: _likeness(item[1], new))
+    lines[at] = lines[at].replace(old.rstrip(), new.rstrip(), 1)
+
+
+def _likeness(old, new):
+    matcher = SequenceMatcher(None, *(re.findall(r"[a-zA-Z]+|\d+|\S", text) for text in (old, new)), autojunk=False)
+    return matcher.ratio(), matcher.get_matching_blocks()[0].a == 0 and matcher.get_matching_blocks()[0].size
+
+
+def _place(lines, lead):
+    """The lines that the statement replaces, which are none for an addition."""
+    named = {kind: json.loads(quote) for kind, quote in re.findall(rf"(\w+ the \w+|under) ({_QUOTE})", lead)}
+    after, before = (_find(lines, named.get(f"{side} the line")) for side in ("after", "before"))
     if lead.startswith("All that"):
-        start, end = 0 if after is None else after + 1, len(lines) if before is None else before
-    elif "at the end of the section" in lead:
-        title = max(i for i, line in enumerate(lines) if line in body[:3] and re.search(r"^(#|<\w|```)|:$", line))
-        start = end = next(
-            i
-            for i in range(title + 1, len(lines) + 1)
-            if i == len(lines)
-            or lines[i].startswith("#")
-            or (lines[i] in body[-2:] and lines[i].startswith(("</", "```")))
-        )
+        return 0 if after is None else after + 1, len(lines) if before is None else before
+    if words := named.get("after the words"):
+        at = _break_after(lines, words.rpartition(" ... ")[2])
+    elif title := named.get("of the section"):
+        at = _end_of_section(lines, _find(lines, title))
+    elif after is not None or before is not None:
+        at = before if after is None else after + 1
     else:
-        start = end = after + 1 if after is not None else 0 if "at its start" in lead else len(lines)
-    lines[start:end] = without_context(lines, start, end, body)
+        at = 0 if "at its start" in re.sub(_QUOTE, "", lead) else len(lines)
+    return at, at
 
 
-def after_format_1(text, blocks):
-    """Histories that the first release stored still carry its edit scripts."""
-    edits = []
+def _find(lines, quote):
+    if quote is None:
+        return None
+    start, cut, end = quote.partition(" ... ")
+    bare = [line.strip().removesuffix(",") for line in lines]
+    fits = [
+        at for at, line in enumerate(bare) if line == quote or (cut and line.startswith(start) and line.endswith(end))
+    ]
+    assert len(fits) == 1, f"{len(fits)} lines fit {quote!r}"
+    return fits[0]
 
-    def settled():
-        result = text
-        for start, end, new in reversed(edits):
-            result = result[:start] + new + result[end:]
-        return result
 
-    def quoted(line):
-        quote, length = json.JSONDecoder().raw_decode(line)
-        rest, start = line[length:], -1
-        number = int(rest[6 : rest.index(")")]) if rest.startswith(" (no. ") else 1
-        for _ in range(number):
-            start = text.index(quote, start + 1)
-        return start, start + len(quote), rest[rest.index(")") + 1 :] if rest.startswith(" (no. ") else rest
+def _break_after(lines, words):
+    [at] = [at for at, line in enumerate(lines) if words in line]
+    start, _, rest = lines[at].rpartition(words)
+    lines[at : at + 1] = [start + words, rest.lstrip()]
+    return at + 1
 
-    for block in blocks:
-        line, _, body = block.partition("\n")
-        verb, _, pointer = line.partition(" ")
-        if line.startswith(FORMAT_1):
-            text, edits = settled() if line.startswith(FORMAT_1[:2]) else body, []
-        elif line in ("At the start, add:", "At the end, add:"):
-            edits.append((0, 0, body) if "start" in line else (len(text), len(text), body))
-        elif verb in ("Replace", "Remove", "After") and pointer.startswith('"'):
-            try:
-                start, end, rest = quoted(pointer)
-                end = quoted(rest.removeprefix(" through "))[1] if rest.startswith(" through ") else end
-            except ValueError:  # an edit of a text that a summary swallowed; a whole prompt must follow
-                text, edits = "(unknown)", []
-                continue
-            edits.append((end if verb == "After" else start, end, body))
-    return settled()
+
+def _end_of_section(lines, title):
+    """A fence ends where it closes, a heading at the next one of its rank, and a list at a blank line."""
+    words, first = lines[title].strip(), next((at for at in range(title + 1, len(lines)) if lines[at].strip()), title)
+    opened = [_closer(line.strip()) for line in lines[: title + 1] if re.match(r"\s*(<\w|```|-{4})", line)]
+    closers = {closer for closer in opened if opened.count(closer) > lines[:title].count(closer) or closer[0] != "<"}
+    for at, line in enumerate(lines[title + 1 :], title + 1):
+        heading = re.match(r"#+ ", line)
+        if words.startswith("#"):
+            ends = line.strip() in closers or (heading and heading.end() <= words.index(" ") + 1)
+        elif words.endswith((":", "\uff1a")):
+            ends = line.strip() in closers or heading or (at > first and not line.strip())
+        else:
+            ends = line.strip() == _closer(words)
+        if ends:
+            return at
+    return len(lines)

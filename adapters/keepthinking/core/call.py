@@ -35,11 +35,12 @@ from .history.read import Histories, Opened
 from .history.thinking import Thinking, predict
 from .history.turn import Turn
 from .options import Options
-from .plan import agents, planner, removal
+from .plan import agents, planner
 from .plan.concessions import Compacting, Concessions
 from .plan.delivered import Delivered
 from .plan.desired import Desired, desire
 from .plan.plan import Plan
+from .plan.removal.review import review
 from .plan.toolbox import Tools, read_tools
 from .records.record import Flag
 from .remedies import culprit, remedy
@@ -149,7 +150,7 @@ class Call:
         backoff = last.backoff if last and self._options.compaction else ()
         dropping = last is not None and Flag.KEEP_DROPPING in last.flags
         fresh = Concessions(predict(history), compacting=Compacting(backoff), drop_block=dropping)
-        reviewed = removal.review(self._desired, self._caps, fresh, caches)
+        reviewed = review(self._desired, self._caps, fresh, caches)
         self._concessions = earlier.carried_to(reviewed) if earlier else reviewed
         self._stored_start, self._handed_over = reviewed.thinking.history.start, history is not histories.latest
 

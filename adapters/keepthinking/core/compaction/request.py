@@ -42,32 +42,43 @@ def asking(plan: Plan, cut: Position, policy: Compaction, replan: Callable[[Desi
     """For a summary of the messages before `cut`, with as little in view as may later be taken away."""
     history, desired = plan.history, plan.desired
     private = desired.options.on_prompt_change != "append"
-    if private and history.summaries_were_retired and not plan.thinking.needs_protection:
+    nothing_seen = history.retirable_summary is None or history.retirable_summary.saw == Seen()
+    if private and history.summaries_were_retired and nothing_seen and not plan.thinking.needs_protection:
         # This prompt loses text, and with no thinking at stake the summary can do without it.
         bare = dict.fromkeys(TEXTS, "")
         plan = replan(replace(desired, system=None, memory_blocks=[], texts=bare, app_messages=(), can_clear=False))
-    request, saw, keeps_thinking = build(plan, stop=cut), plan.seen(), True
-    messages = request.params["messages"]
-    last_user = max((at for at in positions(history.start, cut) if history.turn(at).role == "user"), default=cut)
-    in_view = [m for at, items in plan.appended().items() if last_user < at <= cut for m in items if m.is_turn_scoped]
-    ids = [item.target for item in in_view if has_app_text(item)]
+    failures = next(iter(plan.concessions.compacting.backoff), 0)
+    signed = _can_be_signed(plan, cut, has_instructions=bool(policy.instructions or failures))
+    request, saw, keeps_thinking = build(plan, stop=cut), plan.seen(cut), True
+    messages, in_view = request.params["messages"], _turn_scoped_in_view(plan, cut) if signed else set()
     will_be_content = desired.prunes and not history.summaries_were_retired
-    if not private or will_be_content or desired.app_message_ids.issuperset(ids):
-        saw = saw._replace(turn_scoped=ids)
+    if not private or will_be_content or in_view <= desired.app_message_ids:
+        saw = saw._replace(turn_scoped=sorted(in_view.union(saw.turn_scoped)))
     elif messages[-1]["role"] == "assistant":
         messages.append({"role": "user", "content": "Go on."})  # which clears them
     else:
         while is_turn_scoped(messages[-1]):
             messages.pop()
         keeps_thinking = False
-    failures = next(iter(plan.concessions.compacting.backoff), 0)
-    runs_on = plan.delivered.toolbox.can_wait and any(None in t.results for _, t in history.between(history.start, cut))
-    signed = (
-        plan.caps.compaction and takes_signed_summary(desired.params) and not runs_on
-    )  # the API refuses async calls
-    signed = signed and (plan.caps.summary_instructions or not (policy.instructions or failures))
-    step = _step(request, policy, signed=signed, failures=failures)
-    return Asking(step, plan.first_update.base_id, saw if signed else saw._replace(turn_scoped=()), keeps_thinking)
+    return Asking(
+        _step(request, policy, signed=signed, failures=failures), plan.first_update.base_id, saw, keeps_thinking
+    )
+
+
+def _can_be_signed(plan: Plan, cut: Position, *, has_instructions: bool) -> bool:
+    history, caps = plan.history, plan.caps
+    if plan.delivered.toolbox.can_wait and any(None in t.results for _, t in history.between(history.start, cut)):
+        return False  # the API refuses async calls
+    possible = caps.compaction and takes_signed_summary(plan.desired.params)
+    return possible and (caps.summary_instructions or not has_instructions)
+
+
+def _turn_scoped_in_view(plan: Plan, cut: Position) -> set[str]:
+    """The ids of the application's texts that no user message has cleared by then."""
+    history = plan.history
+    last_user = max((at for at in positions(history.start, cut) if history.turn(at).role == "user"), default=cut)
+    messages = [message for at, items in plan.appended().items() if last_user < at <= cut for message in items]
+    return {message.target for message in messages if message.is_turn_scoped and has_app_text(message)}
 
 
 def _step(request: Request, policy: Compaction, *, signed: bool, failures: int) -> Request | Ask:

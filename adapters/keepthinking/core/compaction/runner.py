@@ -10,7 +10,7 @@ from ..history.history import positions
 from ..plan.concessions import Concessions
 from ..plan.placement import ending
 from ..plan.plan import Plan
-from ..plan.removal import is_outdated
+from ..plan.removal.summaries import is_too_old_to_take
 from ..policy import Compaction
 from ..records.record import Flag, Position, Summary
 from ..report import Cause, Notice
@@ -112,8 +112,7 @@ class Compactor:
             fits = (any_base or asked.base_id == plan.first_update.base_id) and replies == jobs.replies_before(
                 history, cut
             )
-            holds_removed = plan.desired.options.on_prompt_change != "append" and is_outdated(asked.saw, plan.desired)
-            if fits and not holds_removed and not plan.concessions.rewound:
+            if fits and not is_too_old_to_take(asked.saw, plan):
                 return "taken", self.plan(_with_outcome(plan, cut, asked, outcome))
         return "nothing", plan
 

@@ -123,6 +123,10 @@ class History:
         return max(self.start, self.threshold_summary_at)
 
     @property
+    def retirable_summary(self) -> Summary | None:
+        return None if self.summary is self.pruned_summary else self.summary
+
+    @property
     def summary_id(self) -> str:
         return self.summary.id if self.summary else ""
 

@@ -48,11 +48,9 @@ class Lineage:
     def __post_init__(self) -> None:
         if anchor := self.shared.anchor:
             self.summary = anchor.summary
+            self.versions = {id_: (NOWHERE, content) for id_, content in anchor.versions.items()}
             if anchor.agent == self.agent and anchor.state:
-                self.state, self.versions = (
-                    anchor.state,
-                    {id_: (NOWHERE, item) for id_, item in anchor.versions.items()},
-                )
+                self.state = anchor.state
                 self.updates.append(PastUpdate(Position(0), anchor.state, anchor.update))
 
     def follow(self, record: Record, in_place: bool) -> Record:
@@ -63,6 +61,8 @@ class Lineage:
         else:
             self._end_what_it_ends(record, in_place)
             self._take_summary(record.summary)
+            stored = [item for item in record.update.messages if item.is_turn_scoped and item.content is not None]
+            self.versions |= {item.target: (self.shared.position, item.content) for item in stored}
             self.broken = self._take_update(record) if in_place else self.broken or self._blame_edit(record)
         if in_place:
             self.latest_in_place = record
@@ -115,16 +115,10 @@ class Lineage:
 
     def _with_contents(self, update: Update) -> Update | None:
         """Each version of a turn-scoped message is stored once. None if the record that has one is gone."""
-        repeats = False
-        for message in update.messages:
-            if message.content is None:
-                if message.target not in self.versions:
-                    return None
-                repeats = True
-            elif message.is_turn_scoped:
-                self.versions[message.target] = (self.shared.position, message.content)
-        if not repeats:
+        if not (left_out := {message.target for message in update.messages if message.content is None}):
             return update
+        if not left_out <= self.versions.keys():
+            return None
         filled = [m._replace(content=self.versions[m.target][1]) if m.content is None else m for m in update.messages]
         return replace(update, messages=tuple(filled))
 

@@ -111,8 +111,9 @@ class Histories:
         return [agent for agent in self._by_recency if self._lineages[agent].updates]
 
     @property
-    def unused_agent(self) -> int:
-        return max(self._lineages, default=-1) + 1
+    def without_a_base(self) -> int:
+        """The latest agent that can't be known by its prompt, or else a new one."""
+        return next((a for a in self._by_recency if not self._lineages[a].updates), max(self._lineages, default=-1) + 1)
 
     @cached_property
     def latest(self) -> History:
@@ -136,9 +137,7 @@ class Histories:
             unreadable_at=shared.unreadable_at,
             misplaced=self._misplaced,
             agent=agent,
-            replies=[reply for reply in self._replies if reply.position not in set_aside]
-            if set_aside
-            else self._replies,
+            replies=[r for r in self._replies if r.position not in set_aside] if set_aside else self._replies,
             set_aside=set_aside,
             versions=lineage.versions,
             updates=lineage.updates,
@@ -159,12 +158,10 @@ class Histories:
         return history.with_fixes([Fix(*fix) for fix in fixes]) if fixes else history
 
     def _others_replies(self, agent: int) -> frozenset[Position]:
-        """A reply with no record, or whose agent's base is gone, falls to the agent that answered next."""
-        known, owner, others = {agent, *self.with_a_base}, agent, set()
+        """A reply with no record falls to the agent that answered next."""
+        owner, others = agent, set()
         for position in sorted({*self._agents, *(reply.position for reply in self._replies)}, reverse=True):
-            if self._agents.get(position) in known:
-                owner = self._agents[position]
-            if owner != agent:
+            if (owner := self._agents.get(position, owner)) != agent:
                 others.add(position)
         return frozenset(others)
 

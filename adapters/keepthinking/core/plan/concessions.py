@@ -12,7 +12,6 @@ from ..records.record import Kind, Summary
 from ..repairs.refused import Fix
 from ..report import Cause, Notice
 from .delivered import Delivered
-from .texts import Comparison
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,10 @@ class Compacting:
 
 @dataclass(frozen=True)
 class Review:
-    """What `removal.py` has found out, for the planner."""
+    """What `removal/` has found out, for the planner."""
 
     changing: Mapping[Kind, Sequence[Span]] = field(default_factory=dict)  # the parts of the desired texts
     removals: Mapping[str, int] = field(default_factory=dict)  # as in `Update`
-    compared: Mapping[Kind, Comparison] = field(default_factory=dict)
     before: Delivered | None = None  # as the last call left it
 
 

@@ -15,8 +15,12 @@ from ..history.history import NOWHERE, History
 from ..prompt.text import Text, normal, source_of, spliced
 from ..records import format1
 from ..records.record import FROM_BASE, TEXTS, Appended, Kind, Position, Update
-from .desired import Desired, texts_of
+from .desired import Desired, has_app_text, texts_of
 from .toolbox import MCP, Toolbox, Tools, key_of
+
+_SETTLED_AFTER_QUESTIONS = 3
+_WORTH_CACHING = 1_000  # tokens
+_CACHE_WRITE = 1.25  # times the price of input
 
 
 class Caches(Protocol):
@@ -51,9 +55,12 @@ class Delivered:
     """Of the prompts, tools and system messages that Claude reads, current or not."""
     swallowed: frozenset[Kind] = frozenset()
     """A summary covers a change to these texts, so all that differs from the base must be restated."""
-    has_leftovers: bool = False
-    """Text that was taken away may still be readable, because of `append` or an earlier release."""
+    has_edit_scripts: bool = False
+    """Format 1 wrote them, and they may quote text that was taken away."""
     app_messages: tuple[Appended, ...] = ()
+    """Those that apply."""
+    readable: frozenset[str] = frozenset()
+    """The ids of all that have words of the application's, whether or not they still apply."""
     repeats: Mapping[str, Repeat] = field(default_factory=dict)
     cleared_bytes: int = 0
     removals: Mapping[str, int] = field(default_factory=dict)
@@ -90,26 +97,44 @@ class Delivered:
                 now = now._reading(message)
         return now
 
+    def has_settled(self, message: Appended, history: History) -> bool:
+        """Whether to stop repeating a turn-scoped message, which is never cached, and send it once for good.
+
+        If it changes after all, that costs the thinking since. So each such loss doubles the wait.
+        """
+        if (repeat := self.repeats.get(message.target)) is None:
+            return False
+        patience = 2 ** max(self.removals.get(message.kind, 0) - 1, 0)
+        tokens = estimate_tokens(as_blocks(message.content))
+        context = history.latest_in_place.context_tokens if history.latest_in_place else 0
+        if (repeat.times - 1) * tokens > patience * _CACHE_WRITE * max(context, _WORTH_CACHING):  # a fresh start's cost
+            return True
+        worthwhile = repeat.times * tokens >= _WORTH_CACHING
+        return worthwhile and history.questions_since(repeat.first) >= patience * _SETTLED_AFTER_QUESTIONS
+
     def _repeat(self, message: Appended) -> Repeat:
         first, _, times = self.repeats.get(message.target) or (message.position, NOWHERE, 0)
         return Repeat(first, message.position, times + 1)
 
     def _with_text(self, message: Appended, *, is_read: bool) -> "Delivered":
         kind, content = message.kind, message.content or ""
-        text, swallowed, leftovers = self.texts[kind], self.swallowed, self.has_leftovers
+        text, restates_all = self.texts[kind], message.target == FROM_BASE
         if isinstance(content, list):
-            if kind not in swallowed or format1.restates_all(content):
-                text, swallowed = Text(normal(format1.apply(text.lasting[:-1], content))), swallowed - {kind}
-            leftovers = True
+            restates_all = format1.restates_all(content)
+            if restates_all or kind not in self.swallowed:
+                text = Text(normal(format1.apply(text.lasting[:-1], content)))
         elif message.is_turn_scoped:
             text = Text(text.lasting, tuple((splice[0], source_of(splice, content)) for splice in message.splices))
         else:
-            old = self.base_texts[kind] if message.target == FROM_BASE else text.lasting
+            old = self.base_texts[kind] if restates_all else text.lasting
             text = Text(spliced(old, message.splices, content), text.parts)
-            swallowed -= {kind} if message.target == FROM_BASE else set()
-        if not is_read and not message.is_turn_scoped:
-            swallowed |= {kind}
-        return replace(self, texts={**self.texts, kind: text}, swallowed=swallowed, has_leftovers=leftovers)
+        swallowed = self.swallowed - {kind} if restates_all else self.swallowed
+        return replace(
+            self,
+            texts={**self.texts, kind: text},
+            swallowed=swallowed if is_read or message.is_turn_scoped else swallowed | {kind},
+            has_edit_scripts=self.has_edit_scripts or isinstance(content, list),
+        )
 
     def needing(self, blocks: Sequence[Json], *more: Feature) -> "Delivered":
         """With what the endpoint has to take if these blocks are on the wire."""
@@ -131,7 +156,9 @@ class Delivered:
         if message.kind == Kind.WITHDRAWAL:
             index = next((i for i, item in enumerate(sent) if place_of(item) == message.target), len(sent))
             left = sent[:index] + sent[index + 1 :] if message.target else ()
-            return replace(self, tokens=tokens, app_messages=left, has_leftovers=self.has_leftovers or bool(blocks))
+            # Format 1 withdrew a message by quoting it, and such a conversation goes on with all its thinking.
+            quoted = {sent[index].target} if blocks and message.target and index < len(sent) else set()
+            return replace(self, tokens=tokens, app_messages=left, readable=self.readable - quoted)
         added = [key_of(b["tool"]) for b in blocks if b["type"] == "tool_addition" and "definition" not in b["tool"]]
         refers = any(key in toolbox.by_value and key not in toolbox.declared for key in added)
         return replace(
@@ -139,6 +166,7 @@ class Delivered:
             tokens=tokens,
             toolbox=toolbox.after(blocks),
             app_messages=(*sent, message) if message.kind == Kind.APP_MESSAGE else sent,
+            readable=self.readable | {message.target} if has_app_text(message) else self.readable,
             last_reference=message.position if refers else self.last_reference,
             adds_twice=self.adds_twice or (message.kind == Kind.TOOLS and any(k in toolbox.offered for k in added)),
         )

@@ -3,98 +3,66 @@
 from dataclasses import replace
 
 from ..api.blocks import tool_changes
-from ..api.capabilities import Capabilities
 from ..api.content import Json, as_blocks
-from ..history.history import History
-from ..prompt.text import Text
 from ..records.record import TEXTS, Appended, Kind, Update
 from . import effort, placement, system_messages, texts, tools
-from .concessions import Review
 from .delivered import Summarised
 from .desired import Desired
 from .plan import Plan
 from .toolbox import may_need_beta
 
 
-def targets(
-    history: History, desired: Desired, caps: Capabilities, review: Review, *, is_fresh: bool
-) -> dict[Kind, Text]:
-    """The desired prompt and memory, with their changing parts if those can be sent."""
-    possible = (
-        desired.can_clear and any(review.changing.values()) and (not is_fresh or placement.ending(history) == "open")
-    )
-    # A model that may ignore a message after each tool result can't be given its passages that way.
-    possible = possible and (caps.heeds_tool_step_messages or not history.called_tools)
-    user_only = any(turn.memory == "user_only" for turn in history.prompt)
-    changing = {
-        kind: spans for kind, spans in review.changing.items() if possible and not (user_only and kind == Kind.MEMORY)
-    }
-    return {kind: Text.of(desired.texts[kind], changing.get(kind, ())) for kind in TEXTS}
-
-
 def appended_to(before: Plan) -> Plan:
-    history, desired, delivered, review = before.history, before.desired, before.delivered, before.concessions.review
-    lasting, passing, held_back = _for_texts(before)
-    earlier = delivered if before.past else review.before
-    was_removed = Kind.APP_MESSAGE in review.removals
-    staying, for_now = system_messages.sorted_by_life(history, desired, earlier, was_removed=was_removed)
-    lasting += system_messages.difference(history, delivered.app_messages, staying)
-    efforts, request_effort = effort.difference(history, delivered, desired, before.caps)
-    # Within a paused turn, the turn-scoped messages that it began with are still in view.
-    in_view = {id_ for id_, repeat in delivered.repeats.items() if repeat.last > history.last_user_turn}
-    in_view = in_view if placement.ending(history) != "open" else set()
-    due = [item for item in (*lasting, *efforts, *passing, *for_now) if not item.target or item.target not in in_view]
-    sendable = placement.sendable(history, due) if due else due
+    """The plan with an update that makes up the difference, as far as the API takes it at this point."""
+    due, held_back = _due(before)
+    sendable = placement.sendable(before.history, due) if due else due
+    messages, deferred = _with_tool_changes(before, sendable)
+    if messages and messages[-1].kind == Kind.TOOLS and not placement.sendable(before.history, messages[-1:]):
+        messages, deferred, held_back = sendable, {}, True
     waiting = held_back or len(sendable) < len(due)
 
-    messages, deferred = _with_tool_changes(before, sendable)
-    if messages and messages[-1].kind == Kind.TOOLS and not placement.sendable(history, messages[-1:]):
-        messages, deferred, waiting = sendable, {}, True
-    messages.sort(key=lambda message: message.is_turn_scoped)  # last, because a cache entry ends before them
-    blocks = tool_changes(block for message in messages for block in as_blocks(message.content))
-    definitions = [*(block["tool"].get("definition", {}) for block in blocks), *filter(None, deferred.values())]
-    removals = review.removals if review.removals != delivered.removals else {}
-    added = Update(None, deferred, tuple(messages), betas_for(definitions, desired), request_effort, removals)
+    added = _update(before, messages, deferred)
     if not added:
         return replace(before, waiting=waiting) if waiting else before
-    start, after = before.update, delivered.after(added, before.summarised)
-    says_prompt = (
-        any(item.kind == Kind.PROMPT and item.content for item in lasting) and Kind.PROMPT not in delivered.swallowed
-    )
+    start = before.update  # which is empty unless this is a fresh start
     return replace(
         before,
         update=replace(start, deferred=deferred, messages=start.messages + added.messages) if start else added,
-        delivered=after,
+        delivered=before.delivered.after(added, before.summarised),
         changes=[*dict.fromkeys(_reported_as(before, messages)), *_tool_changes_in(messages)],
         waiting=waiting,
-        tool_step_change=bool(before.past and says_prompt and history.turns[-1].results),
+        tool_step_change=bool(before.past and before.history.turns[-1].results and any(map(_edits_prompt, messages))),
     )
 
 
-def _for_texts(before: Plan) -> tuple[list[Appended], list[Appended], bool]:
-    """For the prompt and the memory: the messages that stay, those for this request, and whether a change waits."""
+def _due(before: Plan) -> tuple[list[Appended], bool]:
+    """The messages for all but the tools, and whether a change of text is being held back."""
     history, delivered, review = before.history, before.delivered, before.concessions.review
-    lasting, passing, held_back = [], [], False
-    for kind, target in targets(history, before.desired, before.caps, review, is_fresh=not before.past).items():
-        changing = texts.changing_message(kind, delivered, target, history)
-        is_open = placement.ending(history) == "open"
-        if (
-            changing
-            and is_open
-            and not before.desired.options.passages
-            and texts.has_settled(changing, delivered, history)
-        ):
-            target = Text(target.whole)
-            changing = texts.changing_message(kind, delivered, target, history)
-        if not is_open and (target.parts or delivered.texts[kind].parts):  # the two messages only go together
-            held_back |= target != delivered.texts[kind]
-            continue
-        message, only_time = texts.lasting_message(kind, delivered, target, history, review.compared)
-        if message and only_time and not before.caps.heeds_tool_step_messages and history.turns[-1].results:
-            held_back, message = held_back or bool(message.content), None
-        lasting += [message] if message else []
-        passing += [changing] if changing else []
-    return lasting, passing, held_back
+    for_texts, held_back = texts.difference(before)
+    earlier, was_removed = delivered if before.past else review.before, Kind.APP_MESSAGE in review.removals
+    lasting, passing = system_messages.sorted_by_life(history, before.desired, earlier, was_removed=was_removed)
+    own = system_messages.difference(history, delivered.app_messages, lasting, passing)
+    efforts, _ = effort.difference(history, delivered, before.desired, before.caps)
+    due = [*for_texts, *own, *efforts, *passing]
+    return [message for message in due if not (message.is_turn_scoped and before.is_in_view(message))], held_back
+
+
+def _update(before: Plan, messages: list[Appended], deferred: dict[str, Json | None]) -> Update:
+    blocks = tool_changes(block for message in messages for block in as_blocks(message.content))
+    definitions = [*(block["tool"].get("definition", {}) for block in blocks), *filter(None, deferred.values())]
+    removals = before.concessions.review.removals
+    return Update(
+        deferred=deferred,
+        messages=tuple(sorted(messages, key=lambda item: item.is_turn_scoped)),  # a cache entry ends before those
+        betas=betas_for(definitions, before.desired),
+        effort=effort.difference(before.history, before.delivered, before.desired, before.caps)[1],
+        removals={} if removals == before.delivered.removals else removals,
+    )
+
+
+def _edits_prompt(message: Appended) -> bool:
+    """As opposed to restating it after a summary."""
+    return message.kind == Kind.PROMPT and bool(message.content) and not message.target
 
 
 def _with_tool_changes(before: Plan, messages: list[Appended]) -> tuple[list[Appended], dict[str, Json | None]]:

@@ -13,6 +13,7 @@ from ..report import Cause
 from .concessions import Concessions
 from .delivered import Delivered, Summarised
 from .desired import Desired, has_app_text
+from .placement import ending
 from .system_messages import stated
 
 _SUPERSEDED_TOKENS = 32_000
@@ -61,12 +62,18 @@ class Plan:
         superseded = self.delivered.tokens - self.desired_tokens
         return superseded > _SUPERSEDED_TOKENS or self.delivered.cleared_bytes > _CLEARED_BYTES
 
-    def seen(self, *, with_parts: bool = False) -> Seen:
-        """What a summary that is written under this plan has in view."""
+    def is_in_view(self, message: Appended) -> bool:
+        """Within a paused turn, Claude still reads the turn-scoped messages that it began with."""
+        repeat, history = self.delivered.repeats.get(message.target), self.history
+        return bool(repeat and ending(history) != "open" and repeat.last > max(history.last_user_turn, history.start))
+
+    def seen(self, until: Position, *, with_parts: bool = False) -> Seen:
+        """What a summary of the messages before `until` has in view, without turn-scoped messages."""
         prompt, memory = (text.whole if with_parts else text.lasting for text in self.delivered.texts.values())
-        messages = [message for items in self.appended().values() for message in items if not message.is_turn_scoped]
-        ids = {message.target for message in messages if has_app_text(message)}
-        return Seen(prompt, memory, sorted(ids & self.desired.app_message_ids))
+        messages = [m for at, items in self.appended().items() if at <= until for m in items if not m.is_turn_scoped]
+        ids = {message.target for message in messages if has_app_text(message)} & self.desired.app_message_ids
+        covered = (self.history.retirable_summary and self.history.retirable_summary.saw) or Seen()
+        return Seen(prompt, memory, sorted(ids.union(covered.app_messages)), covered.turn_scoped)
 
     def appended(self) -> dict[Position, list[Appended]]:
         by_position: dict[Position, list[Appended]] = {}

@@ -11,7 +11,7 @@ from ..history.history import History
 from ..records.digests import name_of
 from ..records.record import NO_UPDATE, Flag, Kind, Update
 from ..report import Cause
-from . import difference, placement, system_messages, tools
+from . import difference, placement, system_messages, texts, tools
 from .concessions import Concessions
 from .delivered import Caches, recall, replay, summarised_in
 from .desired import Desired
@@ -79,10 +79,10 @@ def _continued(before: Plan, *, before_compaction: bool, counting_only: bool) ->
 
 def _fresh(desired: Desired, caps: Capabilities, concessions: Concessions, caches: Caches) -> Plan:
     history, review = concessions.thinking.history, concessions.review
-    texts = difference.targets(history, desired, caps, review, is_fresh=True)
+    targets = texts.targets(history, desired, caps, review, is_fresh=True)
     was_removed = Kind.APP_MESSAGE in review.removals
     start = Update(
-        desired.base(texts) | _undefined_mentions(history, desired, caps),
+        desired.base(targets) | _undefined_mentions(history, desired, caps),
         messages=tuple(system_messages.sorted_by_life(history, desired, review.before, was_removed=was_removed)[0]),
         betas=difference.betas_for(desired.tools, desired),
         effort=effort_of(desired.params),

@@ -9,7 +9,6 @@ from ..prompt.wording import WITHDRAWAL
 from ..records.record import Appended, Kind
 from .delivered import Delivered, place_of
 from .desired import Desired
-from .texts import has_settled
 
 _RESTATED = 16_000  # tokens; without a limit, a system message stored on every turn would defeat compaction
 
@@ -39,33 +38,40 @@ def sorted_by_life(
     One that ends the request may not be stored, so it stays only once it has come back. After the application has
     taken one away, that goes for every new one until it has settled.
     """
-    staying = {message.target for message in earlier.app_messages} if earlier else None
+    on_wire = {message.target for message in earlier.app_messages} if earlier else set()
     lasting, passing, doubtful = [], [], False
     for message in stated(history, desired):
         if not desired.can_clear:
             lasting.append(message._replace(fields=without(message.fields, "clear_at")))
         elif message.is_turn_scoped:
             passing.append(message._replace(position=history.end))
-        elif (
-            message.fields or message.target in desired.marked_app_messages or tool_changes(as_blocks(message.content))
-        ):
+        elif _cannot_lapse(message, desired):
             lasting.append(message)
         else:
-            known = staying is None or message.target in staying
-            new = was_removed and not known and not (earlier and has_settled(message, earlier, history))
-            doubtful |= new or message.position == history.end  # and so are all after it, to keep their order
+            known = message.target in on_wire
+            unproven = earlier is not None and was_removed and not known and not earlier.has_settled(message, history)
+            doubtful |= unproven or message.position == history.end  # and so are all after it, to keep their order
             if doubtful:
                 passing.append(message._replace(position=history.end, fields=TURN_SCOPED))
-            if not doubtful or (known and staying and message.position < history.end):
+            if not doubtful or (known and message.position < history.end):
                 lasting.append(message)
     return lasting, passing
 
 
-def difference(history: History, delivered: Sequence[Appended], desired: Sequence[Appended]) -> list[Appended]:
+def _cannot_lapse(message: Appended, desired: Desired) -> bool:
+    """A turn-scoped message can have nothing but text."""
+    has_marker = message.target in desired.marked_app_messages
+    return bool(message.fields or has_marker or tool_changes(as_blocks(message.content)))
+
+
+def difference(
+    history: History, delivered: Sequence[Appended], desired: Sequence[Appended], passing: Sequence[Appended]
+) -> list[Appended]:
     """What to append so that the same messages hold, in the same order: a later one wins a conflict."""
+    applying = {message.target for message in (*desired, *passing)}
     last_desired = {message.target: index for index, message in enumerate(desired)}
     matches: list[int] = []  # into `delivered`, for the first few that are desired
-    if any(sent.target not in last_desired and text_of(sent.content) for sent in delivered):
+    if any(sent.target not in applying and text_of(sent.content) for sent in delivered):
         dropped = [Appended(history.end, Kind.WITHDRAWAL, WITHDRAWAL)]
     else:
         for index, sent in enumerate(delivered):

@@ -1,71 +1,82 @@
 """The messages that bring Claude's prompt, or its stored memory, up to date."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from ..api.blocks import estimate_tokens
-from ..api.content import TURN_SCOPED, as_blocks
+from ..api.capabilities import Capabilities
+from ..api.content import TURN_SCOPED
 from ..history.history import History
 from ..prompt import wording
 from ..prompt.edits import Action, Edit, edits
 from ..prompt.text import Text
 from ..records.digests import name_of
-from ..records.record import FROM_BASE, Appended, Kind
-from .delivered import Delivered
+from ..records.record import FROM_BASE, TEXTS, Appended, Kind
+from .concessions import Review
+from .desired import Desired
+from .placement import ending
+from .plan import Plan
 
 _SUBJECTS = {Kind.PROMPT: wording.PROMPT, Kind.MEMORY: wording.MEMORY}
-_SETTLED_AFTER_QUESTIONS = 3
-_WORTH_CACHING = 1_000  # tokens
-_CACHE_WRITE = 1.25
 
 
-class Comparison(NamedTuple):
-    old: str
-    new: str
-    edits: Sequence[Edit]
+def compare(kind: Kind, old: str, new: str) -> Sequence[Edit]:
+    """Nothing in stored memory counts as a value."""
+    return edits(old, new, kind == Kind.PROMPT) if old != new else ()
 
 
-def compare(kind: Kind, old: str, new: str, earlier: Mapping[Kind, Comparison] | None = None) -> Comparison:
-    """`earlier` are results that may save the work."""
-    if earlier and kind in earlier and earlier[kind][:2] == (old, new):
-        return earlier[kind]
-    return Comparison(old, new, edits(old, new, has_values=kind == Kind.PROMPT) if old != new else ())
+def targets(
+    history: History, desired: Desired, caps: Capabilities, review: Review, *, is_fresh: bool
+) -> dict[Kind, Text]:
+    """The desired prompt and memory, with their changing parts if those can be sent."""
+    changing = {kind: spans for kind, spans in review.changing.items() if spans and desired.can_clear}
+    if changing and is_fresh and ending(history) != "open":
+        changing.clear()
+    if changing and not caps.heeds_tool_step_messages and history.called_tools:  # it may ignore one after each result
+        changing.clear()
+    if any(turn.memory == "user_only" for turn in history.prompt):
+        changing.pop(Kind.MEMORY, None)
+    return {kind: Text.of(desired.texts[kind], changing.get(kind, ())) for kind in TEXTS}
 
 
-def lasting_message(
-    kind: Kind, delivered: Delivered, target: Text, history: History, earlier: Mapping[Kind, Comparison]
-) -> tuple[Appended | None, bool]:
-    """The message for the text that stays on the wire, and whether it changes nothing but the time of day."""
-    from_base = kind in delivered.swallowed
-    old = delivered.base_texts[kind] if from_base else delivered.texts[kind].lasting
-    found = compare(kind, old, target.lasting, earlier).edits
-    if not found and not from_base:
-        return None, False
-    said, splices = wording.changes(_SUBJECTS[kind], target.lasting, found)
-    only_time = all(edit.correction.only_time if edit.correction else edit.action == Action.TIDY for edit in found)
-    message = Appended(history.end, kind, said, FROM_BASE if from_base else "", {}, splices)
-    return message, only_time and not from_base
+def difference(plan: Plan) -> tuple[list[Appended], bool]:
+    """The messages for the prompt and the memory, and whether a change is being held back."""
+    history, delivered = plan.history, plan.delivered
+    messages, held_back = [], False
+    for kind, text in targets(
+        history, plan.desired, plan.caps, plan.concessions.review, is_fresh=not plan.past
+    ).items():
+        passing = _for_changing_parts(plan, kind, text)
+        if (text.parts or delivered.texts[kind].parts) and ending(history) != "open":  # the messages only go together
+            held_back |= text != delivered.texts[kind] or bool(passing and not plan.is_in_view(passing))
+            continue
+        if passing and not plan.desired.options.passages and delivered.has_settled(passing, history):
+            text = Text(text.whole)
+            passing = _for_changing_parts(plan, kind, text)
+        waits = _can_wait_for_the_user(plan, kind, text.lasting)
+        messages += [None if waits else _for_lasting_text(plan, kind, text.lasting), passing]
+        held_back |= waits
+    return [message for message in messages if message], held_back
 
 
-def changing_message(kind: Kind, delivered: Delivered, target: Text, history: History) -> Appended | None:
-    """The message for the changing parts. Without content, it only notes where they are, or that there are none."""
-    if target.parts == delivered.texts[kind].parts and not any(text.strip() for _, text in target.parts):
-        return None
-    said, splices = wording.changing_parts(_SUBJECTS[kind], target)
-    return Appended(history.end, kind, said, name_of(said, 8), TURN_SCOPED, splices)
-
-
-def has_settled(message: Appended, delivered: Delivered, history: History) -> bool:
-    """Whether to stop repeating a turn-scoped message, which is never cached, and send it once for good.
-
-    If it changes after all, that costs the thinking since. So each such loss doubles the wait.
-    """
-    if (repeat := delivered.repeats.get(message.target)) is None:
+def _can_wait_for_the_user(plan: Plan, kind: Kind, new: str) -> bool:
+    """The time of day isn't worth a message after each tool result to a model that may then ignore them all."""
+    if plan.caps.heeds_tool_step_messages or kind in plan.delivered.swallowed or not plan.past:
         return False
-    patience = 2 ** max(delivered.removals.get(message.kind, 0) - 1, 0)
-    tokens = estimate_tokens(as_blocks(message.content))
-    context = history.latest_in_place.context_tokens if history.latest_in_place else 0
-    if (repeat.times - 1) * tokens > patience * _CACHE_WRITE * max(context, _WORTH_CACHING):  # a fresh start's cost
-        return True
-    worthwhile = repeat.times * tokens >= _WORTH_CACHING
-    return worthwhile and history.questions_since(repeat.first) >= patience * _SETTLED_AFTER_QUESTIONS
+    said = [edit for edit in compare(kind, plan.delivered.texts[kind].lasting, new) if edit.action != Action.TIDY]
+    return bool(said and plan.history.turns[-1].results) and all(e.correction and e.correction.only_time for e in said)
+
+
+def _for_lasting_text(plan: Plan, kind: Kind, new: str) -> Appended | None:
+    afresh = kind in plan.delivered.swallowed
+    old = plan.delivered.base_texts[kind] if afresh else plan.delivered.texts[kind].lasting
+    if old == new and not afresh:
+        return None
+    said, splices = wording.changes(_SUBJECTS[kind], old, new, compare(kind, old, new), afresh=afresh)
+    return Appended(plan.history.end, kind, said, FROM_BASE if afresh else "", {}, splices)
+
+
+def _for_changing_parts(plan: Plan, kind: Kind, text: Text) -> Appended | None:
+    """Without content, the message only notes where the parts are, or that there are none."""
+    if text.parts == plan.delivered.texts[kind].parts and not any(part.strip() for _, part in text.parts):
+        return None
+    said, splices = wording.changing_parts(_SUBJECTS[kind], text)
+    return Appended(plan.history.end, kind, said, name_of(said, 8), TURN_SCOPED, splices)

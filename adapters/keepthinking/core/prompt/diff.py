@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, pairwise, repeat
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-LONG_LINE = 400
 _MOST_HUNKS = 64
-_SENTENCE_END = re.compile(r"(?<=[.!?] )|(?<=。)(?!\n)")
+_AFTER_LINE = re.compile(r"(?<=\n)")
+_AFTER_SENTENCE = re.compile(r"(?<=\n)|(?<=[.!?] )(?!\n)|(?<=。)(?!\n)")
 
 
 class Span(NamedTuple):
@@ -67,19 +67,28 @@ def _next_agreement(old: str, i: int, new: str, j: int) -> tuple[int, int]:
 
 
 def _line_pairs(text: str, start: int) -> Iterator[tuple[str, int]]:
-    def pairs(start: int) -> Iterator[tuple[str, int]]:
-        while start < len(text):
-            middle = line_end(text, start)
-            yield text[start : line_end(text, middle)], start
-            start = middle
-
-    return chain(pairs(start), repeat(("", len(text))))
+    """Each line with the next one, and where it starts. After the last, the empty pair for ever."""
+    while True:
+        middle = line_end(text, start)
+        yield text[start : line_end(text, middle)], start
+        start = middle
 
 
 def _common_end(old: str, i: int, new: str, j: int) -> tuple[int, int]:
     same = common_length(old[i:][::-1], 0, new[j:][::-1], 0)
     same = len(old) - line_end(old, len(old) - same)
     return len(old) - same, len(new) - same
+
+
+def merged(spans: list[Span], gap: int = 0) -> list[Span]:
+    """In order, with those joined that are at most `gap` apart."""
+    result: list[Span] = []
+    for span in sorted(spans):
+        if result and span.start - result[-1].end <= gap:
+            result[-1] = Span(result[-1].start, max(span.end, result[-1].end))
+        else:
+            result.append(span)
+    return result
 
 
 def line_start(text: str, at: int) -> int:
@@ -104,12 +113,12 @@ def line_after(text: str, at: int) -> Span:
     return Span(line_start(text, at), line_end(text, at))
 
 
-def units(text: str, span: Span, longest: int = LONG_LINE) -> list[Span]:
-    """The lines that aren't blank, and of a line longer than `longest` its sentences."""
-    found, start = [], span.start
-    while start < span.end:
-        end = line_end(text, start)
-        cuts = [match.end() for match in _SENTENCE_END.finditer(text, start, end)] if end - start > longest else []
-        found += [Span(a, b) for a, b in pairwise([start, *cuts, end]) if text[a:b].strip()]
-        start = end
-    return found
+def pieces(text: str, *, sentences: bool = False) -> list[str]:
+    """The lines, or else the sentences, which together are all of the text."""
+    return (_AFTER_SENTENCE if sentences else _AFTER_LINE).split(text)
+
+
+def units(text: str, span: Span, *, sentences: bool) -> list[Span]:
+    """Where the pieces of `span` are that aren't blank."""
+    edges = accumulate(map(len, pieces(span.of(text), sentences=sentences)), initial=span.start)
+    return [Span(start, end) for start, end in pairwise(edges) if text[start:end].strip()]

@@ -2,48 +2,64 @@
 
 import re
 
-from .diff import Span, common_length, line_before, line_start, units
+from .diff import common_length, line_start, pieces
+from .edits import Action, Edit, edits
 from .outline import Outline
+from .text import Text, spliced
 from .values import correction
 
-_ROLE = re.compile(r"(?i)\W*(?:you are|you're|your (?:role|job|task|name)\b)")
-_INTRODUCTION = re.compile(r"You are (?:an? |the |[A-Z])[^.\n]{0,200}")
-_INTRODUCES_DATA = re.compile(r"[:\uff1a\[{]")
+_ROLE = re.compile(r"(?:^|[.>:] ?)(?:You are|You're) ((?:an? |the |[A-Z])[^.:\n]{0,200})", re.MULTILINE)
+_ADDRESSES_CLAUDE = re.compile(r"\W*+(?:You|Your|Act as|As an?|As the)\b")
+_TITLE_OF_INSTRUCTIONS = re.compile(r"(?i)(?:role|persona|identity|instructions|system|agent|job)\W*+$")
+_LABEL = re.compile(r".*?[:\uff1a\[{]")
+_ROLE_WORDS = 4  # "a helpful billing assistant", without the details that follow
 
 
 def likeness(old: str, new: str) -> float:
     """The share of the longer text that is in sentences which both have, or in the start and end that they share."""
-    before, after = ({unit.of(text).strip() for unit in units(text, Span(0, len(text)), 0)} for text in (old, new))
+    before, after = ({sentence.strip() for sentence in pieces(text, sentences=True)} for text in (old, new))
     sentences = sum(map(len, before & after)) / max(sum(map(len, before)), sum(map(len, after)), 1)
     start = common_length(old, 0, new, 0)
     ends = start + common_length(old[start:][::-1], 0, new[start:][::-1], 0)
     return max(sentences, ends / max(len(old), len(new), 1))
 
 
-def names_another_role(old: str, new: str) -> bool:
-    """Whether both open by saying who Claude is, and in different words."""
-    before, after = _INTRODUCTION.match(old), _INTRODUCTION.match(new)
-    if not before or not after or before[0] == after[0]:
+def is_handoff(old: Text, new: str, *, same_tools: bool, swapped_tools: bool) -> bool:
+    """It is if the prompt names another role, or if most of it is different without its additions and its data."""
+    if not new:
+        return not same_tools
+    before, after = (old.lasting, old.matched(new).lasting) if old.lasting.strip() else (old.whole, new)
+    found, outline = edits(before, after), Outline(after)
+    replaced = [edit for edit in found if edit.action == Action.REMOVE or (edit.words and not same_tools)]
+    if (swapped_tools or replaced or old.parts) and _names_another_role(old.whole, new, in_detail=swapped_tools):
+        return True
+    data = [edit for edit in replaced if _is_data(before, outline, edit, same_tools=same_tools)]
+    if len(data) == len(replaced):
         return False
-    found = correction(before[0], after[0])
+    ignored = [edit for edit in found if edit.action == Action.ADD or edit in data]
+    before = spliced(before, [[*edit.old, ""] for edit in ignored])
+    return likeness(before, spliced(after, [[*edit.new, ""] for edit in ignored])) < 0.5
+
+
+def _names_another_role(old: str, new: str, *, in_detail: bool) -> bool:
+    """Whether both say who Claude is, and in different words."""
+    length = None if in_detail else _ROLE_WORDS
+    roles = [" ".join(match[1].split()[:length]) for text in (old, new) if (match := _ROLE.search(text))]
+    if len(roles) < 2:
+        return False
+    found = correction(*roles)
     return found is None or found.words > 0
 
 
-def is_handoff(old: str, new: str, *, same_tools: bool, only_parts_changed: bool) -> bool:
-    if not new:  # the prompt was dropped
-        return not same_tools
-    same = common_length(old, 0, new, 0)
-    start = line_start(new, same)
-    # The lines in which they first differ both say who Claude is, and aren't the same sentence with other details.
-    new_role = all(_ROLE.match(text, start) for text in (old, new)) and ". " not in new[start:same]
-    if not new_role:
-        fenced = Outline(new).fences(Span(start, start))
-        labelled = _INTRODUCES_DATA.search(line_before(new, start).of(new).rstrip()[-1:] + new[start:same])
-        framed = start or ". " in new[:same] or (_last_line(old) == _last_line(new) and not _ROLE.match(new))
-        if only_parts_changed or fenced or labelled or (framed and same_tools):
-            return False
-    return likeness(old, new) < 0.5
-
-
-def _last_line(text: str) -> str:
-    return text[line_start(text, len(text) - 1) :]
+def _is_data(old: str, outline: Outline, edit: Edit, *, same_tools: bool) -> bool:
+    """Whether the edit seems to replace passages or state, as opposed to instructions."""
+    before, after = edit.old.of(old), edit.new.of(outline.text)
+    same = common_length(before, 0, after, 0)
+    lead_in = before[line_start(before, same) : same]  # of the line in which they first differ
+    if label := _LABEL.match(lead_in):
+        return not _TITLE_OF_INSTRUCTIONS.search(label[0])
+    if ". " not in lead_in and _ADDRESSES_CLAUDE.match(before) and _ADDRESSES_CLAUDE.match(after):
+        return False
+    if section := outline.section(edit.new):
+        return not _TITLE_OF_INSTRUCTIONS.search(section.of(outline.text)[-40:])
+    return same_tools and (". " in lead_in or edit.new != (0, len(outline.text)))  # some instructions frame it

@@ -1,19 +1,22 @@
-"""What encloses a place in a text: fences (tags, code fences, rules), a heading, a label."""
+"""What encloses a place in a text: fences (tags, code fences, rules), a heading, and a label such as `Facts:`."""
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
 from .diff import Span, line_after, line_before, line_end, line_start
 
-_TAG = re.compile(r"<(/?)([A-Za-z][\w:.-]*)(?:\s[^<>\n]{0,200})?(?<!/)>")
-_RULE = re.compile(r"\n(```|~~~|\"\"\"|-{4,}|={4,})[\w-]*[ \t\r]*(?=\n)")
+_TAG = re.compile(r"<(/?)([A-Za-z][\w:.-]*+)(?:\s[^<>\n]{0,200})?(?<!/)>")
+_MENTION = re.compile(r"(?:\w |`)<[^/>][^>]*>[^\r\n]")  # as in "Answer from the <documents> below"
+_RULE = re.compile(r"\n(```|~~~|\"\"\"|-{4,}+|={4,}+)[\w-]*+[ \t\r]*+(?=\n)")
 _HEADING = re.compile(r"#{1,6} |\*\*[^*\n]+\*\*:?\s*$")
-_LABEL = re.compile(r"[:\uff1a\[{(]\s*$")
-_ITEM = re.compile(r"\s*[^\w\s#<]|\s|\d")
-_NEAR = 2_000  # characters
-_LARGEST_WIDENING = 16_000
+_LABEL_ENDS = (":", "\uff1a", "[", "{", "(")
+_ITEM = re.compile(r"\s*+[^\w\s#<]|\s|\d")  # of a list, a table, JSON or code
+NEAR = 2_000  # characters
+_FAR = 16_000
+_LONGEST_EXCERPT = 120
 
 
 class Fence(NamedTuple):
@@ -23,15 +26,17 @@ class Fence(NamedTuple):
 
 
 class Outline:
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, earlier: str | None = None) -> None:
+        """`earlier` is the version that the reader has, if that is another."""
+        self.text, self._earlier = text, earlier
 
     @cached_property
     def _marks(self) -> list[tuple[list[Span], list[Span]]]:
         """For each kind of fence, where it opens and where it closes."""
         marks: dict[str, tuple[list[Span], list[Span]]] = {}
         for match in _TAG.finditer(self.text):
-            marks.setdefault(match[2], ([], []))[bool(match[1])].append(Span(*match.span()))
+            if not _MENTION.search(self.text, max(match.start() - 2, 0), match.end() + 1):
+                marks.setdefault(match[2], ([], []))[bool(match[1])].append(Span(*match.span()))
         for match in _RULE.finditer("\n" + self.text):
             opened, closed = marks.setdefault(match[1], ([], []))
             (closed if len(opened) > len(closed) else opened).append(Span(match.start(), match.end() - 1))
@@ -49,97 +54,94 @@ class Outline:
                 found.append(Fence(whole, first.of(self.text), last.of(self.text)))
         return sorted(found)
 
-    def in_context(self, span: Span, *, headed: bool = True) -> str:
-        """The text of `span`, below its heading and label and inside its fences."""
-        fences = self.fences(span)
-        above = [(fence.span.start, fence.opener) for fence in fences]
-        above += [(line.start, line.of(self.text).rstrip()) for line in self.titles(span)] if headed else []
-        lines = [*dict(sorted(above)).values(), span.of(self.text).removesuffix("\n")]
-        return "\n".join([*lines, *(fence.closer for fence in reversed(fences))])
-
     def titles(self, span: Span) -> list[Span]:
-        """The heading and the label that `span` falls under, if it doesn't start with its own."""
-        text = self.text
-        if _HEADING.match(line_after(text, span.start).of(text)):
+        """The heading and the label that `span` falls under, if it doesn't start with a heading of its own."""
+        text, first = self.text, line_after(self.text, span.start)
+        if _HEADING.match(first.of(text)):
             return []
         at = text.rfind("\n#", 0, span.start) + 1
         heading = Span(at, line_end(text, at))
         closed = any(fence.span.end <= span.start for fence in self.fences(heading))
         found = [heading] if at < span.start and _HEADING.match(heading.of(text)) and not closed else []
-        label = self._label(span.start)
+        label = self._label(first.start if first.start < span.end else span.start)
         return [*found, label] if label and label not in found else found
 
     def _label(self, at: int) -> Span | None:
         """The line that introduces the paragraph or list which reaches `at`."""
-        text, reach = self.text, at - _LARGEST_WIDENING
-        indent = _indent(line_after(text, at).of(text))
+        text, reach = self.text, at - _FAR
+        indent = max(_indent(line_after(text, at).of(text)), 1)
         while at > max(reach, 0) and (line := line_before(text, at)).end:
             words = line.of(text)
-            if _HEADING.match(words) or (_LABEL.search(words) and (_indent(words) < indent or not _indent(words))):
+            if _HEADING.match(words) or (words.rstrip().endswith(_LABEL_ENDS) and _indent(words) < indent):
                 return line
-            if line.end < at or (_TAG.match(words) and not _indent(words)):  # a blank line or a tag ends the paragraph
+            if line.end < at or _TAG.match(words):  # a blank line or a tag ends the paragraph
                 return None
             at = line.start
         return None
 
-    def ends_its_section(self, span: Span) -> bool:
-        following = line_after(self.text, span.end).of(self.text)
-        return bool(following.startswith("#") or any(f.closer == following.strip() for f in self.fences(span)))
+    def section(self, span: Span) -> Span | None:
+        """The line that opens the innermost fence, heading or label round `span`."""
+        openers = [line_after(self.text, fence.span.start) for fence in self.fences(span)]
+        return max([*openers, *self.titles(span)], default=None)
+
+    def ends(self, section: Span, span: Span) -> bool:
+        """Whether `span` is the last thing in that section."""
+        text, following = self.text, line_after(self.text, span.end)
+        title, words = section.of(text), following.of(text).strip()
+        if any(fence.closer == words for fence in self.fences(span)):
+            return True
+        if title.startswith("#"):
+            return bool(_HEADING.match(words)) and words.startswith("#") and words.index(" ") <= title.index(" ")
+        is_one_list = "\n\n" not in text[section.end : line_before(text, span.end).end]
+        list_ends = line_before(text, span.end).end < following.start or bool(_HEADING.match(words))
+        return title.rstrip().endswith(_LABEL_ENDS[:2]) and is_one_list and list_ends
 
     def is_whole_lines(self, span: Span) -> bool:
         return all(line_start(self.text, edge) == edge for edge in span)
 
-    def is_unique(self, line: Span) -> bool:
-        words = line.of(self.text)
-        earlier = line.start and (self.text.startswith(words) or self.text.find(f"\n{words}", 0, line.start) >= 0)
-        return not earlier and self.text.find(f"\n{words}", line.end - 1) < 0
+    @cached_property
+    def _excerpts(self) -> list[Counter[str]]:
+        return [Counter(map(excerpt, text.split("\n"))) for text in (self.text, self._earlier) if text is not None]
+
+    def is_landmark(self, line: Span) -> bool:
+        """Whether a reader can find the line from its excerpt: it is there once, and was before."""
+        return all(counts[excerpt(line.of(self.text))] == 1 for counts in self._excerpts)
 
     def anchored(self, span: Span) -> Span:
-        """Grown until the lines on each side have no twin, so that they say where it is."""
-        text, (start, end) = self.text, (line_start(self.text, span.start), span.end)
-        end = end if line_start(text, end) == end else line_end(text, end)
-        for _ in range(20):
-            before, after = line_before(text, start), line_after(text, end)
-            good_start, good_end = not before.end or self.is_unique(before), end == after.end or self.is_unique(after)
-            if good_start and good_end:
-                return Span(start, end)
-            start, end = start if good_start else before.start, end if good_end else after.end
-        return Span(start if good_start else 0, end if good_end else len(text))
+        """Whole lines, and more of them until there is a landmark on each side."""
+        text, start = self.text, line_start(self.text, span.start)
+        end = span.end if line_start(text, span.end) == span.end else line_end(text, span.end)
+        while (before := line_before(text, start)).end and not self.is_landmark(before):
+            start = before.start
+        while (after := line_after(text, end)).start < len(text) and not self.is_landmark(after):
+            end = after.end
+        return Span(start, end)
 
     def widened(self, span: Span, removed: str = "") -> Span:
         """The part of the text that is likely to go on changing: the fence, list or paragraph that holds `span`."""
-        text, size = self.text, span.end - span.start
-        whole = [f.span for f in self.fences(span) if f.span.end - f.span.start - size <= _LARGEST_WIDENING]
-        if inner := [fence for fence in whole if fence != (0, len(text))]:
-            return self.anchored(inner[0])
-        first_word = (removed or span.of(text)).split()[:1]
+        text, (start, end) = self.text, span
+        for fence in self.fences(span):
+            if fence.span != (0, len(text)) and (start - fence.span.start) + (fence.span.end - end) <= _FAR:
+                return self.anchored(fence.span)
+        if _ITEM.match((removed or span.of(text)).lstrip("\n")):
+            while start > max(span.start - _FAR, 0) and _is_item(text[line_start(text, start - 1) : start]):
+                start = line_start(text, start - 1)
+            while end < span.end + _FAR and _is_item(text[end : line_end(text, end)]):
+                end = line_end(text, end)
+        label, blank = self._label(start), text.rfind("\n\n", max(start - NEAR, 0), start)
+        start = label.start if label and start - label.start <= NEAR else blank + 2 if blank >= 0 else start
+        paragraph_end = text.find("\n\n", max(end - 1, 0), end + NEAR) + 1
+        return self.anchored(Span(start, paragraph_end or (len(text) if len(text) - end <= NEAR else end)))
 
-        def alike(line: Span) -> bool:
-            words = line.of(text)
-            return bool(words.strip() and (_ITEM.match(words) or words.split()[:1] == first_word))
 
-        start, end = line_start(text, span.start), span.end
-        while start > max(span.start - _LARGEST_WIDENING, 0) and alike(
-            line := Span(line_start(text, start - 1), start)
-        ):
-            start = line.start
-        while end < span.end + _LARGEST_WIDENING and alike(line := Span(end, line_end(text, end))):
-            end = line.end
-        if (label := self._label(start)) and start - label.start <= _NEAR:
-            start = label.start
-        paragraph_end = text.find("\n\n", max(end - 1, 0), end + _NEAR) + 1
-        return self.anchored(Span(start, paragraph_end or (len(text) if len(text) - end <= _NEAR else end)))
+def excerpt(line: str) -> str:
+    line, half = line.strip().removesuffix(","), _LONGEST_EXCERPT // 2
+    return line if len(line) <= _LONGEST_EXCERPT else f"{line[:half]} ... {line[-half:]}"
+
+
+def _is_item(line: str) -> bool:
+    return bool(line.strip() and _ITEM.match(line))
 
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip(" \t"))
-
-
-def merged(spans: list[Span], gap: int = _NEAR) -> list[Span]:
-    result: list[Span] = []
-    for span in sorted(spans):
-        if result and span.start - result[-1].end <= gap:
-            result[-1] = Span(result[-1].start, max(span.end, result[-1].end))
-        else:
-            result.append(span)
-    return result

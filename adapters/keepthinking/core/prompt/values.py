@@ -8,8 +8,11 @@ import re
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from .diff import pieces
+
 MOST_WORDS = 3
-_MOST_TOKENS = 400
+_MOST_MARKS = 4  # symbols can spell a secret too
+_LONGEST_LINE = 1_000  # characters
 
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"  # Thai to Chinese
 _LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])"  # or digit; with the marks that `\w` leaves out
@@ -27,9 +30,7 @@ _DATE = (
     r"|\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d{4}|\d\d)|\d{4}[年년]|20\d{6}(?=T\d)|20[2-9]\d(?![ ,.-]\d)"
 )
 _UNIT = r"(?:st|nd|rd|th|ms|min|[smhdkxcf]|k[gm]|[kmg]b)"
-_STREET = (
-    r"\d+\w? (?:\w+ ){1,3}(?:st|street|rd|road|ave|avenue|lane|drive|way|blvd|place|square)\b|\w+(?:straße|weg) \d+"
-)
+_STREET = r"\d+\w? (?:\w+ ){1,3}(?:st|street|rd|road|ave|avenue|lane|drive|way|blvd)\b|\w{1,30}(?:straße|weg) \d+"
 _TOKEN = re.compile(
     rf"(?i)(?:{_DATE})(?!\d|[-/.]\d)(?P<date>)|(?:{_TIME})(?!\d|:\w)(?P<time>)|(?:{_STREET})(?P<identifier>)"
     rf"|(?:\d{{1,3}}/\d{{1,3}}|\d+(?:[ ,.'-]\d+)*{_UNIT}?)(?!{_LETTER}|[-./@]{_LETTER}|:\d)(?P<number>)"
@@ -37,78 +38,90 @@ _TOKEN = re.compile(
 )
 _ORDINARY = re.compile(r"[^\d_./@+\\-]{1,20}(?:-[^\d_./@+\\-]{1,20})?")
 _NAMES_A_SECRET = re.compile(r"(?i)\b(?:pass(?:word|code|phrase)|secret|pin|cv[vc]|token|key|address)\b|住所|地址")
-_UNIX_TIME = re.compile(r"(?i)((?:time|timestamp|epoch)\W{1,3}(?:is )?)[12]\d{9}(?:\d{3}|\.\d+)?(?!\d)")
-_FREE = ("date", "time", "number")
-_WEIGHT = {"word": 1, "character": 0.5}
+_UNIX_TIME = re.compile(r"(?i)((?:time|timestamp|epoch)\W{1,3}(?:is )?)([12]\d{9}(?:\d{3})?)(?:\.\d+)?(?!\d)")
+_FIGURES = ("date", "time", "number")
+_WORDS = {"word": 1, "character": 0.5}  # what each kind counts for
 
 
 class _Token(NamedTuple):
     kind: str
     text: str
 
+    @property
+    def key(self) -> str:
+        """What is compared. Any date, time or number can stand for any other."""
+        return "" if self.kind in _FIGURES else self.text
+
 
 class Correction(NamedTuple):
-    words: float  # how many ordinary words were replaced
-    only_adds: bool
-    only_time: bool  # nothing but the time of day changed
-    twin_pattern: str  # matches a line that differs from the old one, if at all, only where the new one does
-    longest_piece: str  # every such line holds it
+    before: list[_Token]
+    replaced: list[int]  # indexes into `before`
+    has_new_words: bool
 
+    @property
+    def words(self) -> float:
+        """How many ordinary words were replaced."""
+        return sum(_WORDS.get(self.before[index].kind, 0) for index in self.replaced)
 
-def _tokens(line: str) -> list[_Token]:
-    return [_classified(match) for match in _TOKEN.finditer(_UNIX_TIME.sub(r"\g<1>0:00", line))]
+    @property
+    def only_time(self) -> bool:
+        return not self.has_new_words and {self.before[index].kind for index in self.replaced} == {"time"}
 
-
-def _classified(match: re.Match[str]) -> _Token:
-    kind, text = match.lastgroup or "", match[0]
-    if kind == "number" and "/" not in text and sum(map(str.isdigit, text)) > 3:
-        kind = "identifier"
-    elif kind == "word":
-        odd_case = any(
-            part[1:] != part[1:].lower() and not (part.isupper() and len(part) < 5) for part in text.split("-")
-        )
-        kind = "word" if _ORDINARY.fullmatch(text) and not odd_case else "identifier"
-    return _Token(kind, text)
+    def has_twin_in(self, text: str, *, sentences: bool) -> bool:
+        """Whether another line differs from the old one only where the new one does, so that either could be meant."""
+        staying = [token.text for index, token in enumerate(self.before) if index not in self.replaced]
+        if text.count(longest := max(staying, key=len, default="")) < 2:
+            return False
+        patterns = [_any(token) if i in self.replaced else re.escape(token.text) for i, token in enumerate(self.before)]
+        twin = re.compile(r"\s*+".join(["", *patterns]).removesuffix(",") + r"[\s,]*+")
+        return sum(bool(twin.fullmatch(line)) for line in pieces(text, sentences=sentences) if longest in line) > 1
 
 
 def correction(old: str, new: str) -> Correction | None:
-    """None if the new line takes away more than values. It may add anything."""
+    """None if the new line takes away more than values, or keeps nothing of the old one. It may add anything."""
+    if max(len(old), len(new)) > _LONGEST_LINE:
+        return None
     before, after = _tokens(old), _tokens(new)
-    if len(before) + len(after) > 2 * _MOST_TOKENS:
-        return None
-    keys = [["" if token.kind in _FREE else token.text for token in tokens] for tokens in (before, after)]
-    changed: list[int] = []
-    kept = added = False
-    for action, i1, i2, j1, j2 in SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_opcodes():
-        gone = [i for i in range(i1, i2) if before[i].kind != "mark"]
+    steps = SequenceMatcher(None, [t.key for t in before], [t.key for t in after], autojunk=False).get_opcodes()
+    gone: list[int] = []
+    for action, start, end, new_start, new_end in steps:
         if action == "equal":
-            changed += [i for i in gone if before[i].text != after[i - i1 + j1].text]
-            kept |= bool(gone)
-        elif gone and all(token.kind == "mark" for token in after[j1:j2]):
-            return None
+            gone += [i for i in range(start, end) if before[i] != after[i - start + new_start]]
+        elif _has_words(before[start:end]) and not _has_words(after[new_start:new_end]):
+            return None  # a deletion
         else:
-            changed, added = changed + gone, True
-    kinds = [before[i].kind for i in changed]
-    words = sum(_WEIGHT.get(kind, 0) for kind in kinds)
-    secret = {"word", "number", "character"}.intersection(kinds) and _NAMES_A_SECRET.search(old)
-    if not kept or "identifier" in kinds or words > MOST_WORDS or secret:
-        return None
-    pieces = [_any(token) if i in changed else re.escape(token.text) for i, token in enumerate(before)]
-    longest = max((token.text for i, token in enumerate(before) if i not in changed), key=len, default="")
-    only_time = not added and set(kinds) <= {"time"} and old.split() != new.split()
-    return Correction(words, not changed, only_time, "[ \t]*".join(pieces), longest)
+            gone += range(start, end)
+    found = Correction(before, [i for i in gone if before[i].kind != "mark"], any(s[0] != "equal" for s in steps))
+    only_values = found.words <= MOST_WORDS and all(before[index].kind != "identifier" for index in gone)
+    is_recognisable = not found.has_new_words or _has_words([t for i, t in enumerate(before) if i not in gone])
+    return found if only_values and is_recognisable and len(gone) - len(found.replaced) <= _MOST_MARKS else None
+
+
+def _has_words(tokens: list[_Token]) -> bool:
+    return any(token.kind != "mark" for token in tokens)
+
+
+def _tokens(line: str) -> list[_Token]:
+    found = []
+    for sentence in pieces(_UNIX_TIME.sub(r"\g<1>0:00:00.\2", line), sentences=True):
+        is_secret = bool(_NAMES_A_SECRET.search(sentence))
+        for match in _TOKEN.finditer(sentence):
+            kind, text = match.lastgroup or "", match[0]
+            found.append(_Token("identifier" if _is_identifier(kind, text, is_secret) else kind, text))
+    return found
+
+
+def _is_identifier(kind: str, text: str, is_secret: bool) -> bool:
+    if is_secret and (kind in _WORDS or kind == "number" or text.isdigit()):
+        return True
+    if kind == "word":  # such as a_b, x1, iPhone or ABCDEF
+        odd = (part[1:] != part[1:].lower() and not (part.isupper() and len(part) < 5) for part in text.split("-"))
+        return not _ORDINARY.fullmatch(text) or any(odd)
+    return kind == "number" and "/" not in text and sum(map(str.isdigit, text)) > 3
 
 
 def _any(token: _Token) -> str:
-    """A pattern for tokens of the same kind. It mustn't match more, or its result would tell of other lines' text."""
-    return {"word": r"[^\W\d]+", "character": r"\w"}.get(token.kind) or re.sub(
-        r"\d+|[^\W\d]+", lambda run: r"\d+" if run[0].isdigit() else r"[^\W\d]+", re.escape(token.text)
-    )
-
-
-def has_twin(found: Correction, text: str) -> bool:
-    """Whether a reader of `text` couldn't tell which of its lines was corrected."""
-    if text.count(found.longest_piece) < 2:
-        return False
-    lines = re.finditer(rf"\n[ \t]*{found.twin_pattern.removesuffix(',')}[ \t,\r]*(?=\n)", "\n" + text)
-    return next(lines, None) is not None and next(lines, None) is not None
+    """A pattern for what could stand in its place. It mustn't match more, or it would tell of other lines' text."""
+    if token.kind in _WORDS:
+        return r"[^\W\d]++(?: [^\W\d]++){0,2}" if token.kind == "word" else r"\w"
+    return re.sub(r"\d+|[^\W\d]+", lambda run: r"\d++" if run[0].isdigit() else r"[^\W\d]++", re.escape(token.text))

@@ -70,7 +70,7 @@ def record_of(plan: Plan, response: Json, drops: Drops, view: View | None) -> tu
         flags="".join(flag for flag, is_set in flags.items() if is_set),
         model_tag=model_tag(plan.desired.params["model"]) if thinking_ids and not bound else "",
         agent=history.agent,
-        threshold_saw=plan.seen(with_parts=True) if any(map(is_summary, blocks)) else None,
+        threshold_saw=plan.seen(history.end, with_parts=True) if any(map(is_summary, blocks)) else None,
         losing=losing,
         fixes=[fix for fix in history.fixes if not 0 <= fix.position < history.start],
         unstored=start_id(plan, history.end) if unstored else "",
