@@ -44,7 +44,7 @@ def after_statements(prompt, statements, first=None):
         else:
             start, end = _place(lines, lead)
             fenced = "inside the delimiters" in re.sub(_QUOTE, "", lead)
-            lines[start:end] = _without_fences(lines, start, end, body) if fenced else body
+            lines[start:end] = _without_fences(lines, start, body) if fenced else body
     return "\n".join(lines)
 
 
@@ -52,9 +52,9 @@ def _between_delimiters(body):
     return body[len(body) // 2 :] if len(body) % 2 else body
 
 
-def _without_fences(lines, start, end, body):
-    above, below = "\n".join(lines[:start]), "\n".join(lines[end:])
-    while len(body) > 2 and _closer(body[0]) == body[-1] and body[0] in above and body[-1] in below:
+def _without_fences(lines, start, body):
+    above = "\n".join(lines[:start])
+    while len(body) > 2 and _closer(body[0]) == body[-1] and body[0] in above:
         above, body = above.partition(body[0])[2], body[1:-1]
     return body
 

@@ -2,16 +2,17 @@
 
 import re
 
-from .diff import common_length, line_start, pieces
+from .diff import Span, common_length, pieces
 from .edits import Action, Edit, edits
 from .outline import Outline
 from .text import Text, spliced
 from .values import correction
 
 _ROLE = re.compile(r"(?:^|[.>:] ?)(?:You are|You're) ((?:an? |the |[A-Z])[^.:\n]{0,200})", re.MULTILINE)
-_ADDRESSES_CLAUDE = re.compile(r"\W*+(?:You|Your|Act as|As an?|As the)\b")
+_OPENS_INSTRUCTIONS = re.compile(r"# |\W*+(?:You|Your|Act as|As an?|As the)\b")
 _TITLE_OF_INSTRUCTIONS = re.compile(r"(?i)(?:role|persona|identity|instructions|system|agent|job)\W*+$")
 _LABEL = re.compile(r".*?[:\uff1a\[{]")
+_SHORTEST_PASSAGES = 200  # characters, if nothing marks them
 _ROLE_WORDS = 4  # "a helpful billing assistant", without the details that follow
 
 
@@ -53,13 +54,14 @@ def _names_another_role(old: str, new: str, *, in_detail: bool) -> bool:
 
 def _is_data(old: str, outline: Outline, edit: Edit, *, same_tools: bool) -> bool:
     """Whether the edit seems to replace passages or state, as opposed to instructions."""
-    before, after = edit.old.of(old), edit.new.of(outline.text)
-    same = common_length(before, 0, after, 0)
-    lead_in = before[line_start(before, same) : same]  # of the line in which they first differ
-    if label := _LABEL.match(lead_in):
-        return not _TITLE_OF_INSTRUCTIONS.search(label[0])
-    if ". " not in lead_in and _ADDRESSES_CLAUDE.match(before) and _ADDRESSES_CLAUDE.match(after):
+    first_lines = zip(pieces(edit.old.of(old))[:3], pieces(edit.new.of(outline.text)), strict=False)
+    before, after = next((pair for pair in first_lines if not correction(*pair)), ("", ""))  # past any clock
+    lead_in = before[: common_length(before, 0, after, 0)]
+    section = (outline.section(edit.new) or Span(0, 0)).of(outline.text)
+    opens_instructions = ". " not in lead_in and _OPENS_INSTRUCTIONS.match(before) and _OPENS_INSTRUCTIONS.match(after)
+    if opens_instructions and (not section or section.startswith("#")):
         return False
-    if section := outline.section(edit.new):
-        return not _TITLE_OF_INSTRUCTIONS.search(section.of(outline.text)[-40:])
-    return same_tools and (". " in lead_in or edit.new != (0, len(outline.text)))  # some instructions frame it
+    if title := (label[0] if (label := _LABEL.match(lead_in)) else section):
+        return not _TITLE_OF_INSTRUCTIONS.search(title[-40:])
+    precedes_instructions = edit.new.end < len(outline.text) and max(edit.old.end, edit.new.end) > _SHORTEST_PASSAGES
+    return same_tools and (". " in lead_in or edit.new.start > 0 or precedes_instructions)

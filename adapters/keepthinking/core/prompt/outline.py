@@ -47,8 +47,8 @@ class Outline:
         found = []
         for opened, closed in self._marks:
             opens, closes = bisect_left(opened, (span.start,)), bisect_left(closed, (span.start,))
-            opens_later, closes_later = (len(marks) - bisect_left(marks, (span.end,)) for marks in (opened, closed))
-            if opens and closes_later and (opens > closes or closes_later > opens_later):
+            closes_later = len(closed) - bisect_left(closed, (span.end,))
+            if opens and (closes < len(closed) if len(closed) > len(opened) else opens > closes and closes_later):
                 first, last = opened[opens - 1], closed[-closes_later if len(opened) == len(closed) else -1]
                 whole = Span(line_start(self.text, first.start), line_end(self.text, last.end - 1))
                 found.append(Fence(whole, first.of(self.text), last.of(self.text)))
@@ -74,7 +74,7 @@ class Outline:
             words = line.of(text)
             if _HEADING.match(words) or (words.rstrip().endswith(_LABEL_ENDS) and _indent(words) < indent):
                 return line
-            if line.end < at or _TAG.match(words):  # a blank line or a tag ends the paragraph
+            if line.end < at or _TAG.match(words) or words.startswith(("```", "----")):  # the paragraph's start
                 return None
             at = line.start
         return None
@@ -122,7 +122,7 @@ class Outline:
         text, (start, end) = self.text, span
         for fence in self.fences(span):
             if fence.span != (0, len(text)) and (start - fence.span.start) + (fence.span.end - end) <= _FAR:
-                return self.anchored(fence.span)
+                return self.anchored(Span(fence.span.start, max(fence.span.end, end)))
         if _ITEM.match((removed or span.of(text)).lstrip("\n")):
             while start > max(span.start - _FAR, 0) and _is_item(text[line_start(text, start - 1) : start]):
                 start = line_start(text, start - 1)

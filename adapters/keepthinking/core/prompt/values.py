@@ -22,12 +22,13 @@ _MONTH = (
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _TIME = (
     r"T?\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\b\.?)?(?:Z|\s?[+-]\d\d:?\d\d)?|T\d{6}Z?"
-    r"|\d\d?(?:\.\d\d)?\s?[ap]\.?m\b\.?|\d\d?h\d\d|\d\d?[時时点](?:\d\d?分)?(?:\d\d?秒)?"
+    r"|\d\d?(?:\.\d\d)?\s?[ap]\.?m\b\.?|\d\d?h\d\d|\d\d?[時时点시](?: ?\d\d?[分분])?(?:\d\d?秒)?"
 )
 _DATE = (
     rf"(?:{_DAY} (?:of )?)?(?:{_MONTH})\b\.?(?: +{_DAY}(?![\d:]))?(?:,? \d{{4}})?"
     r"|(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b"
-    r"|\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d{4}|\d\d)|\d{4}[年년]|20\d{6}(?=T\d)|20[2-9]\d(?![ ,.-]\d)"
+    r"|\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d{4}|\d\d)|\d{4}[年년]|\d\d?[월일]"
+    r"|20\d{6}(?=T\d)|20[2-9]\d(?![ ,.-]\d)"
 )
 _UNIT = r"(?:st|nd|rd|th|ms|min|[smhdkxcf]|k[gm]|[kmg]b)"
 _STREET = r"\d+\w? (?:\w+ ){1,3}(?:st|street|rd|road|ave|avenue|lane|drive|way|blvd)\b|\w{1,30}(?:straße|weg) \d+"
