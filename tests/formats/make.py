@@ -13,6 +13,7 @@ from keepthinking.langchain import CompactionMiddleware
 from keepthinking.llama_index import CompactingMemory
 from keepthinking.testing import FakeClaude, Reply, call, redacted_thinking, text, thinking
 from tests.chats import CHATS, RULES, LangChainChat, tool
+from tests.histories.kit import image, returned
 
 FOLDER = Path(__file__).parent
 CITATION = {
@@ -117,7 +118,22 @@ def pruned(chat):
     assert chat.text(chat.messages[0]).startswith("Summary")
 
 
-STORIES = [changes, edited, restarted, changing_part, rewound, handoff, effort, compacted, pruned]
+def repaired(chat):
+    chat.tools = [tool("a")]
+    chat.messages += [chat.result("gone", "Left over."), chat.user(" "), chat.user("Both.")]
+    chat.messages += [chat.calling("c1", "a"), chat.calling("c2", "functions.a")]
+    chat.messages += [chat.result("c1", "One."), chat.result("c2", "Two."), chat.result("c2", "Again.")]
+    chat.ask("Go on.", call("withdrawn"))
+    chat.run_tools("Tool withdrawn__unavailable not found. Please select a tool that is available.", call("a"))
+    chat.messages += [chat.user("No result."), chat.calling("c1", "a"), chat.result("c1", "The same id.")]
+    if VERSION != "kt1":
+        chat.messages += [chat.calling("c3", "a"), returned(chat, "c3", image(9_000), text("Too tall."))]
+        chat.tools.append(tool("files.read"))
+        chat.ask("Think.", Reply(thinking(), "max_tokens"))
+    chat.ask()
+
+
+STORIES = [repaired, changes, edited, restarted, changing_part, rewound, handoff, effort, compacted, pruned]
 
 
 def main():

@@ -167,8 +167,9 @@ class Exchange:
                 raise TryAgain from error
             if (report := self._call.failure(error)) is not None:
                 publish(report, warn=False)
-            error.message += self._call.culprit(error)
-            error.args = (error.message,)
+            if culprit := self._call.culprit(error):
+                error.message += culprit
+                error.args = (error.message,)
             raise
         except RecursionError as error:
             raise ValueError("A message or tool is nested too deeply to be sent as JSON.") from error

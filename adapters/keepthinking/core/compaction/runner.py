@@ -55,11 +55,12 @@ class Compactor:
             cut = _first_piece(plan, gauge, goal) if urgent else goal
             asked = self._asking(plan, cut)
             outcome = yield (step := asked.step)
-            if isinstance(outcome, Exception) and isinstance(step, Request) and (fault := classify(outcome, step)):
-                shrunk = plan.concessions.compacting.times_shrunk
-                if fault.problem in TOO_BIG and shrunk < _SHRINKS:
-                    return (yield from self.run(too_big(fault, plan, cut).progressed(times_shrunk=shrunk + 1)))
-                if fault.problem not in TOO_BIG and self.remedy(outcome, step, plan):
+            if isinstance(outcome, Exception) and isinstance(step, Request):
+                fault, shrunk = classify(outcome, step), plan.concessions.compacting.times_shrunk
+                if fault and fault.problem in TOO_BIG:
+                    if shrunk < _SHRINKS:
+                        return (yield from self.run(too_big(fault, plan, cut).progressed(times_shrunk=shrunk + 1)))
+                elif self.remedy(outcome, step, plan):
                     return plan.concessions, (outcome, (step, plan))
             plan = self.plan(_with_outcome(plan, cut, asked, outcome))
             if plan.concessions.compacting.backoff:

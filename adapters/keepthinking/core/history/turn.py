@@ -42,6 +42,8 @@ class Turn:
     only_results: bool
     needs_care: bool
     """Giving each of its calls a result isn't enough to make what follows it valid."""
+    ends_in_thinking: bool
+    """Apart from open server calls."""
     repairs: tuple[str, ...]
     """The rules that have changed its blocks."""
     declined_calls: Collection[str]
@@ -101,7 +103,7 @@ class Turn:
         found = rules.found_tools(blocks) if answers or not ordinary else ()
         open_calls, marked = () if ordinary else rules.open_server_calls(blocks), rules.has_marker(blocks)
         declined = [b["id"] for b in given if b.get("type") == "tool_use"] if "fallback" in kinds else ()
-        ends_in_thinking = bool(blocks) and rules.is_thinking(blocks[-1])
+        ending = [block for block in blocks if block.get("id") not in open_calls] if open_calls else blocks
         return cls(
             role,
             blocks,
@@ -110,7 +112,8 @@ class Turn:
             calls=tuple([call["id"] for call in calls]),
             results=tuple([None if b.get("status") == "running" else b.get("tool_use_id") for b in answers]),
             only_results=kinds == {"tool_result"},
-            needs_care=bool(open_calls or ends_in_thinking or any(call.get("toolset_name") for call in calls)),
+            needs_care=bool(open_calls or any(call.get("toolset_name") for call in calls)),
+            ends_in_thinking=bool(ending) and rules.is_thinking(ending[-1]),
             repairs=repairs,
             declined_calls=declined and {*declined} - {call["id"] for call in calls},
             open_server_calls=open_calls,

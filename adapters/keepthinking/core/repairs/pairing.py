@@ -9,7 +9,6 @@ from ..api.content import Json, as_blocks, is_blank, without
 from .content import text
 
 _NO_RESULT = "No result was recorded for this call. It may not have run."
-_INTERRUPTED = "(interrupted)"
 
 
 class Answer(NamedTuple):
@@ -97,17 +96,16 @@ def with_unique_ids(message: Json, position: int) -> tuple[Json, list[str]]:
     return {**message, "content": content}, [block["id"] for block in content if block["type"] == "tool_use"]
 
 
-def without_server_calls(message: Json, ids: Collection[str]) -> Json:
+def without_server_calls(message: Json, ids: Collection[str], *, ends_in_thinking: bool) -> Json:
     """For a turn that was cut off or never resumed."""
     content = [block for block in message["content"] if block["type"] not in SERVER_CALLS or block["id"] not in ids]
-    return {"role": "assistant", "content": content or _INTERRUPTED}
+    left = {"role": "assistant", "content": content}
+    return with_ending(left) if ends_in_thinking or all(map(is_blank, content)) else left
 
 
-def not_ending_in_thinking(message: Json) -> Json:
-    """For a reply that reached its limit while thinking. What follows a block isn't part of what it is bound to."""
-    blocks = as_blocks(message["content"])
-    unfinished = blocks[-1]["type"] in ("thinking", "redacted_thinking")
-    return {**message, "content": [*blocks, text(_INTERRUPTED)]} if unfinished else message
+def with_ending(message: Json | None) -> Json:
+    """A reply can't end in thinking. Later thinking is bound to this, so it stays if that thinking goes."""
+    return {"role": "assistant", "content": [*(message["content"] if message else ()), text("(interrupted)")]}
 
 
 def as_prefill(message: Json) -> Json:

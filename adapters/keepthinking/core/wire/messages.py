@@ -53,6 +53,13 @@ def write(plan: Plan, stop: Position) -> Wire:
             continue
         runs = 0 if position in history.set_aside else given_up.get(position)
         message = turn.message if runs is None else turn.keeping(runs)
+        if (
+            turn.ends_in_thinking
+            and not turn.open_server_calls
+            and history.format_1_until <= position < history.end - 1
+        ):
+            message = pairing.with_ending(message)
+            answers.repairs.append((position, "unfinished_thinking"))
         if message is None:
             continue
         answers.add(since_reply, position)
@@ -113,13 +120,11 @@ class _Answers:
         as_format_1 = as_format_1 and not (any(b.get("type") == "tool_result" for b in blocks) and history.cites)
         content, made_up, only_awaited, repairs = self._open.answer(blocks, end, as_format_1=as_format_1)
         if reply and reply.open_server_calls and not only_awaited:
-            messages[-1] = pairing.without_server_calls(messages[-1], reply.open_server_calls)
+            pad = reply.ends_in_thinking and end > history.format_1_until
+            messages[-1] = pairing.without_server_calls(messages[-1], reply.open_server_calls, ends_in_thinking=pad)
             repairs.append("unfinished_server_call")
         if made_up:
             messages.append({"role": "assistant", "content": made_up})
-        elif reply and not as_format_1 and (content or end < history.end):
-            before, messages[-1] = messages[-1], pairing.not_ending_in_thinking(messages[-1])
-            repairs += ["unfinished_thinking"] * (messages[-1] is not before)
         if content:
             messages.append({"role": "user", "content": content})
         self.repairs += [(self.position, name) for name in repairs]
