@@ -27,7 +27,7 @@ from .core.policy import NEARLY_FULL, Compaction, MemoryPolicy, Size, Summariser
 from .core.records.digests import name_of
 from .core.report import Report
 from .core.seal import Sealer
-from .core.wire.cache import default_marker
+from .core.wire.cache.markers import marker as default_marker
 from .core.wire.reply import View
 from .sending.batches import BatchItem
 from .sending.endpoints import endpoint_of

@@ -16,7 +16,7 @@ _CHANGES = {
     "prompt": "prompt change", "data": "data change", "system_message": "system message", "withdrawal": "withdrawal",
     "tool_added": "tool addition", "tool_removed": "tool removal",
 }  # fmt: skip
-_HEADINGS = ("#", "role", "message", "kept", "lost", "input", "cached")
+_HEADINGS = ("#", "role", "message", "kept", "lost", "input", "cached", "written")
 # Translucent colours and inherited text suit both light and dark notebooks.
 _COLOURS = {"appended": "60,130,240", "compacted": "150,90,220", "lost": "230,70,60", "note": "220,160,30"}
 _TABLE = "border-collapse:collapse;table-layout:auto;color:inherit"
@@ -42,15 +42,16 @@ class Row:
         for loss in report.losses:  # `loss.message` indexes what the model was sent, which needn't be these rows
             yield "lost", f"{counted(loss.blocks, 'thinking block')}: {loss.cause}"
         retried = [f"retried {counted(report.retries, 'time')}"] * bool(report.retries)
-        if notes := [*retried, *report.notices]:
+        missed = [f"cache missed: {report.cache_miss}"] * bool(report.cache_miss)
+        if notes := [*retried, *report.notices, *missed]:
             yield "note", ", ".join(notes)
 
     def cells(self, index: int) -> tuple[str, ...]:
         text = " ".join(self.text.split(maxsplit=_WIDTH))
         text = inert(text if len(text) <= _WIDTH else f"{text[: _WIDTH - 3]}...")
         if (report := self.report) is None:
-            return (str(index), inert(self.role), text, "", "", "", "")
-        figures = (report.kept, report.lost, report.input_tokens, report.cache_read_tokens)
+            return (str(index), inert(self.role), text, "", "", "", "", "")
+        figures = (report.kept, report.lost, report.input_tokens, report.cache_read_tokens, report.cache_write_tokens)
         return (str(index), inert(self.role), text, *(f"{figure:,}" for figure in figures))
 
 
@@ -73,14 +74,14 @@ class Timeline:
     def _table(self) -> Iterator[tuple[str, tuple[str, ...]]]:
         """The cells of each line under the headings, with the kind of event that it shows, if any."""
         for index, row in enumerate(self.rows):
-            yield from ((kind, ("", kind, inert(words), "", "", "", "")) for kind, words in row.events())
+            yield from ((kind, ("", kind, inert(words), "", "", "", "", "")) for kind, words in row.events())
             yield "", row.cells(index)
 
     def __str__(self) -> str:
         table = [_HEADINGS, *((c[0], f"* {kind}", *c[2:]) if kind else c for kind, c in self._table())]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         widths[1] = max(widths[1], *(len(kind) + 2 for kind in _COLOURS))
-        order = (0, 3, 4, 5, 6, 1, 2)  # the text goes last, where wide characters can't shift a column
+        order = (0, 3, 4, 5, 6, 7, 1, 2)  # the text goes last, where wide characters can't shift a column
         lines = ("  ".join(f"{cells[c]:{'<' if c in (1, 2) else '>'}{widths[c]}}" for c in order) for cells in table)
         return "\n".join([*map(str.rstrip, lines), self.summary])
 

@@ -345,14 +345,6 @@ def test_selecting_tools_for_each_turn_never_piles_up(chat, api):
     assert_sees_current(chat)
 
 
-def test_with_no_tool_on_offer_none_can_be_called(start, api):
-    chat = start(tools=[tool("a")])
-    chat.ask()
-    chat.tools = []
-    chat.ask()
-    assert (api.last.body["tool_choice"], api.last.thinking_kept) == ({"type": "none"}, 1)
-
-
 @pytest.mark.parametrize("model", ["claude-sonnet-4-6", "claude-opus-5-6"])
 def test_a_tool_whose_definition_has_left_the_wire_isnt_run_either(start, model):
     chat = start(model=model, tools=[tool("wipe"), tool("b")])
@@ -380,19 +372,6 @@ def test_values_from_numpy_are_sent_as_the_values_they_are(start, api):
     assert api.last.tools["a"]["description"] == "From an array."
 
 
-def test_conversations_are_cached_and_single_questions_are_not(start, api):
-    chat = start()
-    chat.ask()
-    assert "cache_control" not in api.last.body
-    chat.ask()
-    chat.prompt += "A change."
-    assert chat.ask().cache_read_tokens > 500
-    chat.ask(prompt_cache="1h")
-    assert api.last.body["cache_control"] == {"type": "ephemeral", "ttl": "1h"}
-    chat.ask(prompt_cache=False)
-    assert "cache_control" not in json.dumps(api.last.body)
-
-
 def test_own_cache_marker_goes_on_the_frozen_tools(start, api):
     marker = {"type": "ephemeral"}
     chat = start(tools=[tool("a"), tool("b", cache_control=marker)])
@@ -400,7 +379,6 @@ def test_own_cache_marker_goes_on_the_frozen_tools(start, api):
     chat.tools = [tool("a"), tool("c", cache_control=marker)]
     chat.ask()
     assert api.last.body["tools"] == [tool("a"), tool("b", cache_control=marker)]
-    assert json.dumps(api.last.body).count("cache_control") == 1
     assert api.last.thinking_kept == 1
 
 

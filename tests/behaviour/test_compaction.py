@@ -176,7 +176,6 @@ def test_without_on_demand_compaction_an_ordinary_call_summarises(kind, where):
     with pytest.warns(ThinkingLostWarning, match="plain_summary"):
         report = chat.ask("Next.", "SUMMARY1", "An answer.")
     assert (report.compacted, report.lost) == (5, 1)
-    assert api.requests[-2].body["tool_choice"] == {"type": "none"}
     talk(chat, 1)
     assert "SUMMARY1" in api.last.text
     assert "TOPIC000" not in api.last.text

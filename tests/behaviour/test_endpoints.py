@@ -2,6 +2,7 @@
 
 import json
 import time
+from types import SimpleNamespace
 
 import anthropic
 import pytest
@@ -181,7 +182,7 @@ def test_a_refusal_is_forgotten_in_time(chat, api, monkeypatch):
     chat.ask()
     api.gateway = None
     later = time.monotonic() + endpoints.REFUSALS_LAST + 1
-    monkeypatch.setattr(endpoints, "time", type("Clock", (), {"monotonic": staticmethod(lambda: later)}))
+    monkeypatch.setattr(endpoints, "time", SimpleNamespace(monotonic=lambda: later, time=time.time))
     chat.ask()
     assert "block_binding" in api.last.body["thinking"]
 

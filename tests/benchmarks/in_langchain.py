@@ -110,3 +110,23 @@ def compacting(tokens, *, background):
 
 def summarising(tokens, model):
     return SummarizationMiddleware(model, trigger=("tokens", tokens), keep=("messages", 2))
+
+
+def answer(model, messages, tools, **arguments):
+    return model.invoke(messages, **({"tools": tools} if tools else {}), **arguments)
+
+
+def call_ids(reply):
+    return [call["id"] for call in reply.tool_calls]
+
+
+def tool_message(id_, text):
+    return lc.ToolMessage(text, tool_call_id=id_)
+
+
+def questions(messages):
+    return [index for index, message in enumerate(messages) if message.type == "human"]
+
+
+def text_only(message):
+    return lc.AIMessage(str(message.text), tool_calls=message.tool_calls) if message.type == "ai" else message

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import contextmanager
+from copy import deepcopy
 from unittest import mock
 
 from llama_index.core.agent.workflow import FunctionAgent
@@ -155,3 +156,24 @@ def compacting(tokens, *, background):
 
 def summarising(tokens, model):
     return ChatSummaryMemoryBuffer.from_defaults(llm=model, token_limit=tokens)
+
+
+def answer(model, messages, tools, **arguments):
+    return model.chat(messages, **({"tools": deepcopy(tools)} if tools else {}), **arguments).message
+
+
+def call_ids(reply):
+    return [block.tool_call_id for block in reply.blocks if isinstance(block, li.ToolCallBlock)]
+
+
+def tool_message(id_, text):
+    return li.ChatMessage(text, role="tool", additional_kwargs={"tool_call_id": id_})
+
+
+def questions(messages):
+    return [index for index, message in enumerate(messages) if message.role == "user"]
+
+
+def text_only(message):
+    blocks = [block for block in message.blocks if not isinstance(block, li.ThinkingBlock)]
+    return message.model_copy(update={"blocks": blocks})

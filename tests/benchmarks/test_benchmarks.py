@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from keepthinking.sending.secrets import sealer_for
 from keepthinking.testing import FakeClaude
 
 from . import cost, histories, page, records, workload
@@ -61,7 +62,9 @@ def test_records_add_at_most_15_percent_even_where_thinking_has_no_text(framewor
 
 
 def _wire_and_records(framework, messages):
-    return [(turn.message, turn.stored) for turn in framework.to_turns(messages)]
+    """But for what a record says of the cache, which depends on the time and on the traffic before it."""
+    sealer = sealer_for((workload.SECRET,), None, "")
+    return [(turn.message, {**(sealer.open(turn.stored or "") or {}), "y": 0}) for turn in framework.to_turns(messages)]
 
 
 @pytest.mark.parametrize("story", [Story(), Story(images=True), Story(clock=TURN)], ids=["plain", "images", "clock"])

@@ -286,13 +286,12 @@ def test_the_applications_block_binding_is_respected(api):
 
 
 @every_path
-def test_the_applications_cache_marker_on_a_reply_is_sent_and_ours_is_not(api, path):
+def test_the_applications_cache_marker_on_a_reply_is_sent_beside_ours(api, path):
     model, question = claude(api), HumanMessage("Hello.")
     reply = answer(model, [question], path)
     reply.content[-1]["cache_control"] = MARKER
     model.invoke([question, reply, HumanMessage("Go on.")])
-    assert blocks(api.last, "assistant")[-1]["cache_control"] == MARKER
-    assert "cache_control" not in api.last.body
+    assert blocks(api.last, "assistant")[-1]["cache_control"] == MARKER == api.last.body["cache_control"]
     assert (api.failed, api.last.thinking_kept) == ([], 1)
 
 

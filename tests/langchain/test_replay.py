@@ -22,6 +22,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph.message import add_messages
 
 from keepthinking import ThinkingLostWarning
+from keepthinking.core.api.content import unmarked
 from keepthinking.langchain import report
 from keepthinking.testing import Fault, Reply, call, redacted_thinking, text, thinking
 from tests.langchain.apps import PATHS, answer, blocks, claude, sent, told
@@ -90,7 +91,7 @@ def test_a_recorded_answer(api, path, recording, n):
     first = api.last
     for store in (through_json, through_checkpoint):
         model.invoke(store(history + what_follows(history[-1])), **arguments)
-        assert blocks(api.last, "assistant")[len(pending) :] == first.response["content"]
+        assert [unmarked(block) for block in blocks(api.last, "assistant")[len(pending) :]] == first.response["content"]
         assert api.last.thinking_kept == first.thinking_made
     assert api.failed == []
 

@@ -248,14 +248,14 @@ def test_content_that_cannot_be_sent_is_named(llm, message, words):
         llm.chat([user("Hi."), message])
 
 
-def test_a_cache_point_replaces_the_automatic_marker(api, llm):
+def test_a_cache_point_stays_beside_our_marker(api, llm):
     point = CachePoint(cache_control=CacheControl(type="ephemeral", ttl="1h"))
     history = [ChatMessage(blocks=[TextBlock(text="Rules."), point], role="system")]
     ask(llm, history, "One.")
     ask(llm, history, "Two.")
 
     assert api.last.body["system"] == [{**text("Rules."), "cache_control": {"type": "ephemeral", "ttl": "1h"}}]
-    assert ("cache_control" in api.last.body, api.last.thinking_kept) == (False, 1)
+    assert ("cache_control" in api.last.body, api.last.thinking_kept) == (True, 1)
 
 
 @pytest.mark.parametrize("cache_idx", [-1, 5])
@@ -264,7 +264,7 @@ def test_cache_idx_sets_one_marker_and_leaves_the_messages_alone(api, cache_idx)
     for turn in range(5):
         ask(llm, history, f"Question {turn}.")
 
-    assert (json.dumps(api.last.body).count("cache_control"), api.last.thinking_kept) == (1, 4)
+    assert (json.dumps(api.last.body["messages"]).count("cache_control"), api.last.thinking_kept) == (cache_idx > 0, 4)
     assert not any(message.additional_kwargs for message in history)
 
 

@@ -5,6 +5,7 @@ from llama_index.core.base.llms.types import CitationBlock, TextBlock, ThinkingB
 from llama_index.core.llms import ChatMessage
 
 from keepthinking import ThinkingLostWarning
+from keepthinking.core.api.content import unmarked
 from keepthinking.llama_index import forget, report
 from keepthinking.testing import Reply, call, redacted_thinking, text, thinking
 from tests.llama_index.kit import ask, claude, result, system, user
@@ -60,7 +61,7 @@ def test_a_recorded_answer_goes_back_unchanged(api, exchange, streaming):
     history += [ChatMessage("done", role="tool", additional_kwargs={"tool_call_id": id_}) for id_ in calls]
     ask(llm, history, None if calls or first.response["stop_reason"] == "pause_turn" else "Go on.")
 
-    assert sent_back(api, skip=2 * bool(begun)) == first.response["content"]
+    assert [unmarked(block) for block in sent_back(api, skip=2 * bool(begun))] == first.response["content"]
     assert (api.last.thinking_sent, api.last.thinking_dropped, api.failed) == (first.thinking_made, 0, [])
 
 

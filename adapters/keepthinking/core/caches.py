@@ -30,6 +30,10 @@ class Cache(Generic[V]):
                 self._entries[key] = (value, weight)
         return value
 
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+
 
 class Converter(Generic[V]):
     """Caches a function of plain data by that data's content, so an edited message is never served a stale result.

@@ -14,7 +14,7 @@ Those steps are functions with frozen results. `Call` alone holds state: chiefly
 Nothing here does I/O. `Call.attempt` yields what it needs done, and `sending/exchange.py` does it.
 """
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -32,6 +32,7 @@ from .compaction.pruning import Pruning, pruning_of
 from .compaction.runner import Compactor, Step
 from .history.history import History
 from .history.read import Histories, Opened
+from .history.shedding import shed
 from .history.thinking import Thinking, predict
 from .history.turn import Turn
 from .options import Options
@@ -45,9 +46,11 @@ from .plan.toolbox import Tools, read_tools
 from .records.record import Flag
 from .remedies import culprit, remedy
 from .repairs.tools import legal_name, with_schema_as_text
-from .report import Loss, Notice, PrefixMismatchError, Report
+from .report import Cause, Loss, Notice, PrefixMismatchError, Report
 from .seal import Sealer
 from .wire import output
+from .wire.cache import visits
+from .wire.cache.traffic import Lesson, Traffic
 from .wire.drops import mismatch_cause, read_drops
 from .wire.reply import View, record_of, report_of
 from .wire.request import Request, build
@@ -76,6 +79,7 @@ class Endpoint:
     refused: Mapping[str, Any]
     jobs: Jobs
     caches: Caches
+    traffic: Traffic
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,8 @@ class Result:
     pruning: Pruning | None
     header: Json  # the response as the API sent it, without its content
     missing: str  # says what the application demands and the reply lacks
+    jobs: tuple[Hashable, ...]  # whose cost is in `usage`
+    lesson: Lesson  # for the process's knowledge of its traffic
 
 
 class Call:
@@ -141,6 +147,10 @@ class Call:
         self._caps, turns, caches = self._capabilities(earlier), self._turns, self._endpoint.caches
         if self._options.clearing and self._cleared and not self._caps.context_editing:
             self._options, turns = replace(self._options, clearing=None), self._cleared()
+        given, turns = (
+            turns,
+            shed(turns, self._options.clearing, self._caps.body_limit) if self._options.clearing else turns,
+        )
         histories = Histories(turns, self._sealer, caches.opened)
         self._desired = self._desire(histories.latest)
         history = agents.choose(histories, self._desired, self._caps, caches)
@@ -149,9 +159,11 @@ class Call:
         last = history.latest_in_place
         backoff = last.backoff if last and self._options.compaction else ()
         dropping = last is not None and Flag.KEEP_DROPPING in last.flags
-        fresh = Concessions(predict(history), compacting=Compacting(backoff), drop_block=dropping)
+        thinking = predict(history) if turns is given else predict(history).blaming(Cause.RESULTS_TOO_LARGE)
+        fresh = Concessions(thinking, compacting=Compacting(backoff), drop_block=dropping)
         reviewed = review(self._desired, self._caps, fresh, caches)
         self._concessions = earlier.carried_to(reviewed) if earlier else reviewed
+        self._stored_summary_id = reviewed.thinking.history.summary_id
         self._stored_start, self._handed_over = reviewed.thinking.history.start, history is not histories.latest
 
     def _concede(self, concessions: Concessions) -> None:
@@ -172,16 +184,16 @@ class Call:
             return replace(request, params=pauses.resuming(request.params, self._paused))
         self._check_losses(self._concessions.thinking)
         if (policy := self._options.compaction) and not self._concessions.compacting.finished:
-            owner = (self._sealer.name, self._endpoint.name, policy.instructions)
+            owner = (self._sealer.name, self._endpoint.name, policy.instructions, self._stored_summary_id)
             plan = partial(self._plan, before_compaction=True)
-            compactor = Compactor(policy, self._endpoint.jobs, owner, plan, remedy)
+            compactor = Compactor(policy, self._endpoint.jobs, self._endpoint.traffic, owner, plan, remedy)
             self._concessions, failure = yield from compactor.run(self._concessions)
             if failure:
                 error, self._last = failure
                 raise error
         return self.request()
 
-    def request(self, binding: str | None = None) -> Request:
+    def request(self, binding: str | None = None, *, in_batch: bool = False) -> Request:
         """The main request, without compacting first."""
         plan = self._plan(self._concessions)
         summary = plan.history.summary
@@ -189,17 +201,17 @@ class Call:
             plan = self._plan(plan.concessions.with_summary_as_text())
         self._concessions = plan.concessions
         self._check_losses(plan.thinking)
-        self._last = build(plan, binding=binding), plan
+        self._last = build(plan, self._endpoint.traffic, binding=binding, in_batch=in_batch), plan
         return self._last[0]
 
     def batch_request(self) -> Request:
         """A batch item can't be retried, so it carries the setting of a retry, unless a loss is to be an error."""
-        return self.request("drop_block" if self._options.on_mismatch == "recover" else None)
+        return self.request("drop_block" if self._options.on_mismatch == "recover" else None, in_batch=True)
 
     def count_request(self) -> Json:
         """The arguments of `messages.count_tokens`. Counting loses nothing, so it never fails over a mismatch."""
         plan = self._plan(self._concessions, counting_only=True)
-        self._last = build(plan, binding="drop_block"), plan
+        self._last = build(plan, self._endpoint.traffic, binding="drop_block"), plan
         return {key: value for key, value in self._last[0].params.items() if key in _COUNTED}
 
     def _check_losses(self, thinking: Thinking) -> None:
@@ -282,6 +294,10 @@ class Call:
         drops = read_drops(plan, request, response)
         self._check_losses(drops.thinking)
 
+        assert request.caching is not None
+        _, visit, previous, lesson = request.caching
+        miss = visits.miss_of(previous, usage.last_pass(response.get("usage") or {}))
+        visit = visits.completed(visit, response, miss)
         stop_reason = response.get("stop_reason")
         notices = [*compacting.notices, *[Notice.ASKED_AGAIN] * len(self._discarded)]
         notices += [Notice.STILL_PAUSED] if self._paused and stop_reason == "pause_turn" else []
@@ -291,9 +307,10 @@ class Call:
             retries=self._retries,
             compacted=history.start - self._stored_start,
             notices=(*notices, *refusals),
+            cache_miss=miss,
         )
         report = report_of(plan, request, response, drops, so_far)
-        record, updates = record_of(plan, response, drops, self._view)
+        record, updates = record_of(plan, response, drops, visit, self._view)
         remembers = record.thinking_ids or record.state or record.summary_id or record.given_up or record.reported_until
         remembers_more = record.agent or plan.concessions.retired or record.threshold_saw or record.fixes
         eventful = report.kept or report.losses or report.notices or report.retries or self._options.compaction
@@ -308,4 +325,6 @@ class Call:
             pruning=pruning_of(plan, updates, self._sealer, self._endpoint.caches) if plan.desired.prunes else None,
             header=without(response, "content"),
             missing=output.missing(plan, content, stop_reason),
+            jobs=compacting.jobs,
+            lesson=visits.with_reply(lesson, history, response, record),
         )

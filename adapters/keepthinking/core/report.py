@@ -24,6 +24,7 @@ class Cause(_Word):
     RECORD_MISSING = auto()
     SECRET_OR_SCOPE_CHANGED = auto()
     MESSAGE_NOT_STORED = auto()
+    RESULTS_TOO_LARGE = auto()
     TEXT_REMOVED = auto()
     RESTART = auto()
     PROMPT_NOT_STORED = auto()
@@ -74,6 +75,8 @@ ADVICE: dict[str, str] = {
     "the old secret in the list, and give each conversation one scope",
     Cause.MESSAGE_NOT_STORED: "a request ended with a user message that wasn't stored. Store it, or send it as a "
     "system message, which lapses after that request and costs no thinking",
+    Cause.RESULTS_TOO_LARGE: "old tool results had to be emptied, because the request was too large to upload. "
+    "Send images by file id, or smaller",
     Cause.TEXT_REMOVED: "text left the prompt, the memory or your system messages, so what Claude wrote with it in "
     "view is no longer sent. on_prompt_change='append' keeps all thinking, and leaves removed text readable",
     Cause.RESTART: "the prompt changed under on_prompt_change='restart'",
@@ -144,6 +147,9 @@ class Report:
     cache_read_tokens: int = 0
     compaction_error: str = ""
     """With `compaction_failed`: the stop reason, or the error's class and status."""
+    cache_write_tokens: int = 0
+    cache_miss: str = ""
+    """Why the last request's cache entry wasn't read, if it wasn't: `expired`, `changed` or `unknown`."""
 
     @property
     def lost(self) -> int:
@@ -176,9 +182,10 @@ class Report:
         losses = [[loss.cause, loss.blocks, loss.message] for loss in self.losses]
         values: list[Any] = [self.kept, self.input_tokens, self.cache_read_tokens, self.changes, losses]
         values += [self.retries, self.compacted, self.notices, self.compaction_error]
+        values += [self.cache_write_tokens, self.cache_miss]
         while values and not values[-1]:
             values.pop()
-        return json.dumps(values, separators=(",", ":"))
+        return json.dumps([value or 0 for value in values], separators=(",", ":"))
 
     @classmethod
     def load(cls, stored: object) -> "Report | None":
@@ -187,8 +194,8 @@ class Report:
             values = json.loads(stored.split(".", 2)[-1]) if isinstance(stored, str) else None
             if not isinstance(values, list):
                 return None
-            padded: list[Any] = values + [0] * 9
-            kept, tokens, read, changes, losses, retries, compacted, notices, error = padded[:9]
+            padded: list[Any] = values + [0] * 11
+            kept, tokens, read, changes, losses, retries, compacted, notices, error, written, miss = padded[:11]
             return cls(
                 int(kept),
                 tuple(Loss(str(why), int(n), None if at is None else int(at)) for why, n, at in losses or ()),
@@ -199,6 +206,8 @@ class Report:
                 int(tokens),
                 int(read),
                 str(error or ""),
+                int(written),
+                str(miss or ""),
             )
         except (ValueError, TypeError, OverflowError, RecursionError):
             return None

@@ -5,7 +5,7 @@ import contextvars
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ class Job:
     expiry: float = field(default_factory=lambda: time.monotonic() + _LIFETIME)
     done: bool = False
     outcome: Any = None
+    billed: bool = False
     task: "asyncio.Task[None] | None" = None
 
     @property
@@ -32,12 +33,14 @@ class Job:
 
     async def run(self, work: Callable[[], Awaitable[Any]]) -> None:
         try:
-            self.outcome = await work()
+            self.finish(await work())
         except Exception as error:
-            self.outcome = error.with_traceback(None)
+            self.finish(error.with_traceback(None))
+
+    def finish(self, outcome: Any) -> None:
         if isinstance(self.started.asking.step, Request):  # a finished job needn't hold on to the conversation
             self.started.asking.step.params["messages"] = []
-        self.done = True
+        self.outcome, self.done = outcome, True
 
 
 class Jobs:
@@ -59,15 +62,28 @@ class Jobs:
     def running(self) -> int:
         return sum(not job.done and not job.lost for job in list(self._jobs.values()))
 
+    def _add(self, started: StartJob) -> Job:
+        self._jobs = {key: job for key, job in self._jobs.items() if self.get(key)}
+        if len(self._jobs) >= _KEPT:
+            del self._jobs[next(key for key, job in self._jobs.items() if job.done or job.lost)]
+        job = self._jobs[started.key] = Job(started)
+        return job
+
+    def keep(self, started: StartJob, outcome: Any) -> None:
+        with self._lock:
+            self._add(started).finish(outcome)
+
+    def note_billed(self, keys: Iterable[Hashable]) -> None:
+        for job in filter(None, map(self.get, keys)):
+            job.billed, job.expiry = True, time.monotonic() + _LIFETIME
+
     def start(self, started: StartJob, work: Callable[[], Awaitable[Any]], blocking: bool) -> None:
         """Work that blocks gets a thread, and other work a task. Nothing starts if too many jobs are running."""
         with self._lock:
-            self._jobs = {key: job for key, job in self._jobs.items() if self.get(key)}
-            if started.key in self._jobs or self.running() >= _RUNNING:
+            earlier = self.get(started.key)
+            if (earlier and not earlier.done) or self.running() >= _RUNNING:
                 return
-            if len(self._jobs) >= _KEPT:
-                del self._jobs[next(key for key, job in self._jobs.items() if job.done or job.lost)]
-            job = self._jobs[started.key] = Job(started)
+            job = self._add(started)
         running = job.run(work)
         if blocking:
             threading.Thread(target=run_blocking, args=(running,), name="keepthinking-compaction", daemon=True).start()

@@ -11,6 +11,7 @@ from cachetools import TTLCache
 
 from ..core.api.capabilities import CLIENTS
 from ..core.call import Caches, Endpoint
+from ..core.wire.cache.traffic import Memory, Traffic
 from .background import JOBS
 
 REFUSALS_LAST = 3_600.0
@@ -18,6 +19,7 @@ _ACCOUNT = ("api_key", "auth_token", "aws_access_key", "aws_profile", "project_i
 _is_credential = re.compile(r"(?i)auth|key|token|workspace").search
 
 CACHES = Caches()
+TRAFFIC = Memory()
 _lock = threading.Lock()
 _refusals: TTLCache[tuple[str, ...], Mapping[str, Any]] = TTLCache(256, REFUSALS_LAST, lambda: time.monotonic())
 
@@ -33,7 +35,7 @@ def endpoint_of(client: Any, model: str, extra_headers: Mapping[str, Any]) -> En
     platform = next((CLIENTS[name] for name in classes if name in CLIENTS), "api")
     name = (str(client.base_url), model, _credential(client, extra_headers))
     with _lock:
-        return Endpoint(name, platform, _refusals.get(name, {}), JOBS, CACHES)
+        return Endpoint(name, platform, _refusals.get(name, {}), JOBS, CACHES, Traffic(TRAFFIC, name, time.time()))
 
 
 def remember_refusals(endpoint: Endpoint, limits: Mapping[str, Any]) -> None:
@@ -45,3 +47,5 @@ def remember_refusals(endpoint: Endpoint, limits: Mapping[str, Any]) -> None:
 def clear() -> None:
     with _lock:
         _refusals.clear()
+    TRAFFIC.facts.clear()
+    TRAFFIC.prompts.clear()

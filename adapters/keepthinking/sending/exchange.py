@@ -16,7 +16,7 @@ from tenacity import Retrying, TryAgain, retry_never
 from ..core.api.content import Json
 from ..core.api.stream import Assembler, Piece
 from ..core.call import Call, Endpoint, Result
-from ..core.compaction.jobs import DiscardJob, StartJob
+from ..core.compaction.jobs import DiscardJob, KeepJob, StartJob
 from ..core.compaction.request import Ask
 from ..core.compaction.runner import Step
 from ..core.report import PrefixMismatchError
@@ -185,6 +185,8 @@ class Exchange:
             remember_refusals(self._endpoint, self._call.refused)
         with _publishing_errors():
             result = self._call.finish(response)
+        self._endpoint.traffic.learn(result.lesson)
+        JOBS.note_billed(result.jobs)
         publish(result.report)
         if result.missing:
             raise MissingOutputError(result.missing, result)
@@ -203,6 +205,8 @@ def _publishing_errors() -> Iterator[None]:
 async def _run(client: Any, step: Step, blocking: bool) -> Any:
     if isinstance(step, DiscardJob):
         return JOBS.discard(step.key)
+    if isinstance(step, KeepJob):
+        return JOBS.keep(*step)
     if isinstance(step, StartJob):
         return JOBS.start(step, partial(_run, client, step.asking.step, blocking), blocking)
     if isinstance(step, Ask):

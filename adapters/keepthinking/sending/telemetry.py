@@ -30,6 +30,9 @@ def publish(report: Report, *, warn: bool = True) -> None:
                 "keepthinking.compacted": report.compacted,
                 "keepthinking.notices": report.notices,
                 "keepthinking.compaction_error": report.compaction_error,
+                "keepthinking.cache_read_tokens": report.cache_read_tokens,
+                "keepthinking.cache_write_tokens": report.cache_write_tokens,
+                "keepthinking.cache_miss": report.cache_miss,
             },
         )
     if report.unwanted and warn:

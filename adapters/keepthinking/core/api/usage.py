@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from .blocks import SERVER_CALLS
 from .content import Json
 
 _INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -15,6 +16,13 @@ def last_pass(usage: Json) -> Json:
     """The figures that give the context's size. With server tools or compaction, the top level adds several passes."""
     passes = [item for item in usage.get("iterations") or () if item.get("type") in ("message", "fallback_message")]
     return passes[-1] if passes else usage
+
+
+def context_of(response: Json) -> Json:
+    """As `last_pass`, but empty if server tools have run and the API gives only the sum of its passes."""
+    figures = response.get("usage") or {}
+    several = any(block["type"] in SERVER_CALLS or "tool_use_id" in block for block in response["content"])
+    return {} if several and not figures.get("iterations") else last_pass(figures)
 
 
 def billed(main: Json, others: Iterable[Json]) -> Json:

@@ -1,8 +1,12 @@
-"""Summaries that are written in the background, as the core sees them. `sending/background.py` runs them."""
+"""Summaries that are being written or have been paid for, as the core sees them. `sending/background.py` has them.
+
+A finished one is kept, because its call may yet fail, and its reply may be stored without the record.
+"""
 
 from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
+from ..api.content import Json
 from ..history.history import History
 from ..records.record import Position
 from .request import Asking
@@ -14,6 +18,14 @@ class StartJob(NamedTuple):
     key: Hashable
     asking: Asking
     replies: int  # how many had thinking for it to read
+    earlier_usage: tuple[Json, ...] = ()  # of the pieces that it builds on
+
+
+class KeepJob(NamedTuple):
+    """Keep a summary that this call has waited for."""
+
+    started: StartJob
+    outcome: Any
 
 
 class DiscardJob(NamedTuple):
@@ -23,6 +35,7 @@ class DiscardJob(NamedTuple):
 class Job(Protocol):
     started: StartJob
     done: bool
+    billed: bool  # a reply's usage has had its cost
     outcome: Any  # a response, a string or an exception
 
     @property
@@ -35,7 +48,7 @@ class Jobs(Protocol):
 
 def key_for(owner: Hashable, history: History, cut: Position) -> Hashable:
     """Changes with any edit of the messages before the cut."""
-    return (owner, history.digests[cut - history.first], record_at(history, cut), history.agent, history.summary_id)
+    return (owner, history.digests[cut - history.first], record_at(history, cut), history.agent)
 
 
 def record_at(history: History, cut: Position) -> str | None:
@@ -43,4 +56,4 @@ def record_at(history: History, cut: Position) -> str | None:
 
 
 def replies_before(history: History, cut: Position) -> int:
-    return sum(history.start <= reply.position < cut for reply in history.replies)
+    return sum(reply.position < cut for reply in history.replies)

@@ -14,6 +14,7 @@ from ..plan.desired import Desired, has_app_text
 from ..plan.plan import Plan
 from ..policy import LONGEST_INSTRUCTIONS, Compaction, Summariser
 from ..records.record import TEXTS, Position, Seen
+from ..wire.cache.traffic import Traffic
 from ..wire.request import Request, build
 
 SUMMARY_INSTRUCTIONS = (
@@ -38,7 +39,9 @@ class Asking(NamedTuple):
     keeps_thinking: bool  # the kept turns' thinking can survive it
 
 
-def asking(plan: Plan, cut: Position, policy: Compaction, replan: Callable[[Desired], Plan]) -> Asking:
+def asking(
+    plan: Plan, cut: Position, policy: Compaction, traffic: Traffic, replan: Callable[[Desired], Plan]
+) -> Asking:
     """For a summary of the messages before `cut`, with as little in view as may later be taken away."""
     history, desired = plan.history, plan.desired
     private = desired.options.on_prompt_change != "append"
@@ -49,7 +52,7 @@ def asking(plan: Plan, cut: Position, policy: Compaction, replan: Callable[[Desi
         plan = replan(replace(desired, system=None, memory_blocks=[], texts=bare, app_messages=(), can_clear=False))
     failures = next(iter(plan.concessions.compacting.backoff), 0)
     signed = _can_be_signed(plan, cut, has_instructions=bool(policy.instructions or failures))
-    request, saw, keeps_thinking = build(plan, stop=cut), plan.seen(cut), True
+    request, saw, keeps_thinking = build(plan, traffic, stop=cut), plan.seen(cut), True
     messages, in_view = request.params["messages"], _turn_scoped_in_view(plan, cut) if signed else set()
     will_be_content = desired.prunes and not history.summaries_were_retired
     if not private or will_be_content or in_view <= desired.app_message_ids:
@@ -106,7 +109,7 @@ def _step(request: Request, policy: Compaction, *, signed: bool, failures: int) 
     while params["messages"][-1]["role"] == "system":
         params["messages"].pop()
     params["messages"].append({"role": "user", "content": ask})
-    if "tools" in params or features.TOOLS_BY_VALUE in request.features:
+    if failures and ("tools" in params or features.TOOLS_BY_VALUE in request.features):  # this misses the cache
         params["tool_choice"] = {"type": "none"}
     return request
 

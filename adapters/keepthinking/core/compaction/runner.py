@@ -14,17 +14,18 @@ from ..plan.removal.summaries import is_too_old_to_take
 from ..policy import Compaction
 from ..records.record import Flag, Position, Summary
 from ..report import Cause, Notice
+from ..wire.cache.traffic import Traffic
 from ..wire.request import Request
 from . import boundaries, jobs
 from .boundaries import Gauge
-from .jobs import DiscardJob, Jobs, StartJob
+from .jobs import DiscardJob, Jobs, KeepJob, StartJob
 from .request import Ask, Asking, asking, block_in, failure_in
 
 _PIECE = 0.7
 _SHRINKS = 4
 _LONGEST_WAIT = 64
 
-Step = Request | Ask | StartJob | DiscardJob
+Step = Request | Ask | StartJob | KeepJob | DiscardJob
 _Failure = tuple[Exception, tuple[Request, Plan]]
 _Found = Literal["nothing", "running", "taken", "broken"]
 
@@ -33,6 +34,7 @@ _Found = Literal["nothing", "running", "taken", "broken"]
 class Compactor:
     policy: Compaction
     jobs: Jobs
+    traffic: Traffic
     owner: Hashable  # the secret, scope, endpoint, model and instructions
     plan: Callable[..., Plan]  # from concessions, and optionally another `Desired`
     remedy: Callable[[Exception, Request, Plan], Concessions | None]
@@ -48,8 +50,15 @@ class Compactor:
             return concessions, None
         pressing = urgent or plan.too_much_superseded
         goal = boundaries.choose(history, gauge, self.policy, forced=pressing, earliest=plan.delivered.last_reference)
-        if goal is not None and self.policy.background and not progress.succeeded:
-            plan, goal = yield from self._in_background(plan, gauge, goal, pressing=pressing)
+        found: _Found = "nothing"
+        if goal is not None and not progress.looked_for_jobs:
+            found, plan = yield from self._collect(self.plan(plan.concessions.progressed(looked_for_jobs=True)))
+            if found == "taken":  # it may be old, or have failed
+                return (yield from self.run(plan.concessions))
+        if goal is not None and self.policy.background and not pressing and found != "broken":
+            if progress.usage:  # it has only just got one
+                return plan.concessions.progressed(finished=True), None
+            plan, goal = yield from self._in_background(plan, gauge, goal, is_running=found == "running")
 
         while goal is not None and plan.history.start < goal:
             cut = _first_piece(plan, gauge, goal) if urgent else goal
@@ -62,32 +71,31 @@ class Compactor:
                         return (yield from self.run(too_big(fault, plan, cut).progressed(times_shrunk=shrunk + 1)))
                 elif self.remedy(outcome, step, plan):
                     return plan.concessions, (outcome, (step, plan))
-            plan = self.plan(_with_outcome(plan, cut, asked, outcome))
-            if plan.concessions.compacting.backoff:
+            started = self._job(plan, cut, asked)
+            plan = self.plan(_with_outcome(plan, cut, started, outcome))
+            if not (backoff := plan.concessions.compacting.backoff):
+                yield KeepJob(started, outcome)
+            # At first an ordinary call isn't forbidden to use tools, because that would miss the cache.
+            elif backoff[0] > 1 or "compaction" in getattr(step, "params", ()) or not _called_a_tool(outcome):
                 break
+            else:
+                plan = self.plan(plan.concessions.progressed(notices=progress.notices, error=""))
         stuck = plan.concessions.compacting.succeeded and paused and plan.waiting
         concessions = plan.concessions.restart(Cause.UNSUPPORTED_CHANGE) if stuck else plan.concessions
         return concessions.progressed(finished=True), None
 
     def _in_background(
-        self, plan: Plan, gauge: Gauge, goal: Position, *, pressing: bool
+        self, plan: Plan, gauge: Gauge, goal: Position, *, is_running: bool
     ) -> Generator[Step, Any, tuple[Plan, Position | None]]:
-        """Use a finished job or start one. Returns the cut that this call still has to wait for, if any."""
+        """Start a job. Returns the cut if this call has to wait for it after all."""
         history = plan.history
-        found, plan = yield from self._collect(plan)
-        if found == "taken":
-            enough = plan.concessions.compacting.succeeded and not _gauge(plan).overflows()
-            return plan, goal if pressing and not enough else None
         # Other workers, or jobs that keep getting lost, mustn't let the context grow for ever.
         started_before = history.latest_in_place is not None and Flag.JOB_STARTED in history.latest_in_place.flags
-        overdue = started_before and self.policy.reached(
-            gauge.total / 2, (history.end - history.start) // 2, gauge.window
-        )
-        if pressing or found == "broken" or (found == "nothing" and overdue):
+        overdue = self.policy.reached(gauge.total / 2, (history.end - history.start) // 2, gauge.window)
+        if not is_running and started_before and overdue:
             return plan, goal
-        if found == "nothing":
-            key, replies = jobs.key_for(self.owner, history, goal), jobs.replies_before(history, goal)
-            yield StartJob(key, self._asking(plan, goal), replies)
+        if not is_running:
+            yield self._job(plan, goal, self._asking(plan, goal))
             notices = (*plan.concessions.compacting.notices, Notice.COMPACTION_STARTED)
             plan = self.plan(plan.concessions.progressed(notices=notices))
         return plan, None
@@ -102,23 +110,32 @@ class Compactor:
                 continue
             if not job.done and not job.lost:
                 return "running", plan
-            yield DiscardJob(key)
-            (_, asked, replies), outcome = job.started, job.outcome
-            step = asked.step
-            if job.lost or (isinstance(step, Request) and isinstance(outcome, Exception) and classify(outcome, step)):
+            asked, outcome = job.started.asking, job.outcome
+            if not (block_in(outcome, asked.step) or {}).get("content"):
+                yield DiscardJob(key)
+            is_refusal = (
+                isinstance(asked.step, Request) and isinstance(outcome, Exception) and classify(outcome, asked.step)
+            )
+            if job.lost or is_refusal:
                 return "broken", plan
             # Kept thinking survives only a compaction under the base that it is bound to. Another base will do only
-            # if nothing is bound and a record in the key shows that no `forget` came between.
-            any_base = jobs.record_at(history, cut) is not None and not plan.thinking.needs_protection
-            fits = (any_base or asked.base_id == plan.first_update.base_id) and replies == jobs.replies_before(
-                history, cut
-            )
-            if fits and not is_too_old_to_take(asked.saw, plan):
-                return "taken", self.plan(_with_outcome(plan, cut, asked, outcome))
+            # if nothing is bound, and no `forget` can have come between.
+            no_forget = jobs.record_at(history, cut) is not None or not history.replies
+            fits = asked.base_id == plan.first_update.base_id or (no_forget and not plan.thinking.needs_protection)
+            same_replies = job.started.replies == jobs.replies_before(history, cut)
+            if fits and same_replies and not is_too_old_to_take(asked.saw, plan):
+                usage = plan.concessions.compacting.usage
+                taken = _with_outcome(plan, cut, job.started, outcome)
+                paid = usage if job.billed else (*job.started.earlier_usage, *taken.compacting.usage)
+                return "taken", self.plan(taken.progressed(usage=paid))
         return "nothing", plan
 
+    def _job(self, plan: Plan, cut: Position, asked: Asking) -> StartJob:
+        key, replies = jobs.key_for(self.owner, plan.history, cut), jobs.replies_before(plan.history, cut)
+        return StartJob(key, asked, replies, plan.concessions.compacting.usage)
+
     def _asking(self, plan: Plan, cut: Position) -> Asking:
-        return asking(plan, cut, self.policy, lambda desired: self.plan(plan.concessions, desired))
+        return asking(plan, cut, self.policy, self.traffic, lambda desired: self.plan(plan.concessions, desired))
 
 
 def too_big(fault: Fault, plan: Plan, stop: Position) -> Concessions:
@@ -130,6 +147,10 @@ def too_big(fault: Fault, plan: Plan, stop: Position) -> Concessions:
     elif stop < plan.history.end:
         piece = min(piece, gauge.before(stop) / 2)
     return plan.concessions.progressed(overflowed=True, finished=False, limits=limits, piece_tokens=piece)
+
+
+def _called_a_tool(outcome: Any) -> bool:
+    return isinstance(outcome, dict) and outcome.get("stop_reason") == "tool_use"
 
 
 def _gauge(plan: Plan) -> Gauge:
@@ -146,7 +167,8 @@ def _first_piece(plan: Plan, gauge: Gauge, goal: Position) -> Position:
     return next(small, cuts[0])
 
 
-def _with_outcome(plan: Plan, cut: Position, asked: Asking, outcome: Any) -> Concessions:
+def _with_outcome(plan: Plan, cut: Position, job: StartJob, outcome: Any) -> Concessions:
+    asked = job.asking
     history, progress, block = plan.history, plan.concessions.compacting, block_in(outcome, asked.step)
     usage = (outcome.get("usage") or {},) if isinstance(outcome, dict) else ()
     concessions = plan.concessions.progressed(usage=progress.usage + usage)
@@ -158,7 +180,9 @@ def _with_outcome(plan: Plan, cut: Position, asked: Asking, outcome: Any) -> Con
             error=failure_in(outcome),
         )
     summary = Summary(cut, history.digest(cut), block, asked.base_id if block.get("tool_changes") else "", asked.saw)
-    concessions = concessions.with_summary(summary).progressed(backoff=(), succeeded=True)
+    concessions = concessions.with_summary(summary).progressed(
+        backoff=(), succeeded=True, jobs=(*progress.jobs, job.key)
+    )
     if not is_signed(block) or not plan.caps.prefix_check:
         return concessions.restart(Cause.PLAIN_SUMMARY)
     return concessions if asked.keeps_thinking else concessions.restart(Cause.TEXT_REMOVED)

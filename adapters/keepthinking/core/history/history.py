@@ -134,6 +134,10 @@ class History:
     def is_json(self) -> bool:
         return all(turn.is_json for _, turn in (*self.unusual.items(), *self.app_messages))
 
+    @property
+    def has_markers(self) -> bool:
+        return any(turn.has_marker for _, turn in (*self.unusual.items(), *self.app_messages))
+
     @cached_property
     def called_tools(self) -> set[str]:
         return {b["name"] for turn in self.turns if turn.calls for b in turn.blocks if b["type"] == "tool_use"}

@@ -68,6 +68,11 @@ class Thinking:
     def without_bound(self, cause: Cause, *, unbound_too: bool = False) -> "Thinking":
         return self.without({at: 0 for at, reply in self.sent.items() if unbound_too or is_bound(reply)}, cause)
 
+    def blaming(self, cause: Cause) -> "Thinking":
+        """For a history that we have edited ourselves."""
+        lost = {(cause if was == Cause.HISTORY_EDITED else was, at): blocks for (was, at), blocks in self.lost.items()}
+        return replace(self, lost=Counter(lost))
+
     def moved_to(self, history: History) -> "Thinking":
         """For the same turns with other summaries or updates. Thinking that a summary had covered doesn't return."""
         if history.read_from >= self.history.read_from:

@@ -1,6 +1,6 @@
 """What one call has given up or gained so far. Each attempt is planned from these, and each remedy gives new ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any, NamedTuple
@@ -23,6 +23,8 @@ class Compacting:
     succeeded: bool = False
     error: str = ""
     usage: tuple[Json, ...] = ()
+    jobs: tuple[Hashable, ...] = ()  # the keys of the summaries that it has made or taken
+    looked_for_jobs: bool = False
     notices: tuple[Notice, ...] = ()
     overflowed: bool = False  # the API has said that a request is too long or too large
     limits: Mapping[str, int] = field(default_factory=dict)  # as those errors show them

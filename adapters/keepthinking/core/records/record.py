@@ -139,6 +139,30 @@ class Summary:
         return cls(cut, covers, block, base_id, Seen(*saw[0]) if any(saw) else None)
 
 
+CLOCK_WRAPS = 10**6  # seconds; a short number, and a wrong age can only cost money
+
+
+class Visit(NamedTuple):
+    """What a request left in the prompt cache."""
+
+    time: int
+    start: int  # a checksum of its tools and prompt
+    lifetime: int  # of the entry at its end, in seconds; 0 if there is none
+    cached_tokens: int = 0
+    streak: int = 0  # how many requests in a row have extended the one before, or if negative haven't
+    paused: int = 0  # the conversation has had a pause that only an entry for an hour outlasts
+    surprises: int = 0  # misses that had no known reason
+    cleared: int = 0  # the API cleared old tool results
+    splits: Sequence[int] = ()  # where `system` was split into blocks
+
+    def age(self, now: float) -> float:
+        """Another worker's clock may be a little ahead."""
+        return max((now - self.time + 60) % CLOCK_WRAPS - 60, 0)
+
+    def dump(self) -> list[Any]:
+        return list(self[: max(3, *(index + 1 for index, value in enumerate(self) if value))])
+
+
 class Flag(StrEnum):
     UNBOUND = "u"
     """The model that answered doesn't bind its thinking."""
@@ -204,6 +228,7 @@ class Record:
     """For the content and tools that the API has refused so far. See `repairs/refused.py`."""
     unstored: str = _stored_as("b")
     """The id of a fresh start that wasn't stored, because the next call would probably lose it too."""
+    visit: Sequence[Any] = _stored_as("y", ())
 
     @cached_property
     def untracked(self) -> "Record":
@@ -219,11 +244,14 @@ class Record:
 
     def dump(self) -> Json:
         nested = {"update": self.update.dump(), "summary": self.summary and self.summary.dump()}
-        return _sparse(**{key: nested.get(name, getattr(self, name)) for key, name in _FIELDS.items()})
+        values = {key: nested.get(name, getattr(self, name)) for key, name in _FIELDS.items()}
+        usual = [values.pop(key) or 0 for key in _USUAL]
+        return _sparse(_=usual, **values)
 
     @classmethod
     def load(cls, data: Json) -> "Record":
-        values = {_FIELDS[key]: value for key, value in data.items()}
+        items = (*zip(_USUAL, data.get("_", ()), strict=False), *data.items())
+        values = {_FIELDS[key]: value for key, value in items if value and key != "_"}
         if "update" in values:
             values["update"] = Update.load(values["update"])
         if "summary" in values:
@@ -234,6 +262,7 @@ class Record:
 
 
 _FIELDS = {item.metadata["key"]: name for name, item in Record.__dataclass_fields__.items()}
+_USUAL = "nheptaky"  # nearly every record has these fields, so they are stored as one list, without their keys
 
 
 @dataclass(frozen=True)

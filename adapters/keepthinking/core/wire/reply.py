@@ -14,7 +14,7 @@ from ..plan.planner import HISTORY_CAUSES, start_id
 from ..plan.system_messages import stated
 from ..records import lost_fields
 from ..records.digests import short
-from ..records.record import NO_UPDATE, Flag, Record, Update, model_tag
+from ..records.record import NO_UPDATE, Flag, Record, Update, Visit, model_tag
 from ..report import Cause, Notice, Report
 from .drops import Drops
 from .request import Request
@@ -26,7 +26,9 @@ View = Callable[[list[Json]], list[Json]]
 """Gives a reply's blocks as they will come back from the framework's lossiest format."""
 
 
-def record_of(plan: Plan, response: Json, drops: Drops, view: View | None) -> tuple[Record, Sequence[PastUpdate]]:
+def record_of(
+    plan: Plan, response: Json, drops: Drops, visit: Visit, view: View | None
+) -> tuple[Record, Sequence[PastUpdate]]:
     """The reply's record, and the updates that hold after it."""
     history, thinking, compacting = plan.history, drops.thinking, plan.concessions.compacting
     blocks = replayable(response["content"])
@@ -50,7 +52,7 @@ def record_of(plan: Plan, response: Json, drops: Drops, view: View | None) -> tu
         Flag.SUMMARIES_RETIRED: plan.concessions.retired,
         Flag.SECOND_USER_MESSAGE: extra_message and not history.turns[-1].results,
     }
-    context = usage.last_pass(response.get("usage") or {})
+    context = usage.context_of(response)
     record = Record(
         position=history.end,
         history_digest=history.digest(history.end),
@@ -68,6 +70,7 @@ def record_of(plan: Plan, response: Json, drops: Drops, view: View | None) -> tu
         reported_until=drops.reported_until,
         backoff=list(compacting.backoff),
         flags="".join(flag for flag, is_set in flags.items() if is_set),
+        visit=visit.dump(),
         model_tag=model_tag(plan.desired.params["model"]) if thinking_ids and not bound else "",
         agent=history.agent,
         threshold_saw=plan.seen(history.end, with_parts=True) if any(map(is_summary, blocks)) else None,
@@ -144,5 +147,6 @@ def report_of(plan: Plan, request: Request, response: Json, drops: Drops, so_far
         notices=(*so_far.notices, *(notice for notice, applies in notices.items() if applies)),
         input_tokens=usage.input_tokens(context),
         cache_read_tokens=context.get("cache_read_input_tokens") or 0,
+        cache_write_tokens=context.get("cache_creation_input_tokens") or 0,
         compaction_error=plan.concessions.compacting.error,
     )

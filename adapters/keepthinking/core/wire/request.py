@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..api import features
 from ..api.blocks import is_signed, is_summary
-from ..api.content import Json, as_blocks, without
+from ..api.content import Json, without
 from ..api.errors import Sent
 from ..api.features import Feature
 from ..api.params import (
@@ -20,7 +20,9 @@ from ..api.params import (
 from ..plan.plan import Plan
 from ..plan.toolbox import may_need_beta
 from ..records.record import Position
-from . import cache
+from .cache import markers
+from .cache.planner import Caching, plan_cache
+from .cache.traffic import Traffic
 from .messages import Wire, WireIndex, write
 
 
@@ -33,6 +35,7 @@ class Request(Sent):
     """`messages` holds no file or object for the SDK to read."""
     for_summary: bool = False
     repairs: Sequence[tuple[Position, str]] = ()
+    caching: Caching | None = None
 
     def blocks_before(self, message: WireIndex, block: int) -> list[Json]:
         """Those of the same turn, which is several messages if it was paused."""
@@ -43,20 +46,20 @@ class Request(Sent):
         return [*earlier, *messages[message]["content"][:block]]
 
 
-def build(plan: Plan, *, binding: str | None = None, stop: Position | None = None) -> Request:
+def build(
+    plan: Plan, traffic: Traffic, *, binding: str | None = None, stop: Position | None = None, in_batch: bool = False
+) -> Request:
     """The request for the positions before `stop`, by default all. `binding` replaces our usual setting."""
     history, desired, toolbox = plan.history, plan.desired, plan.delivered.toolbox
     wire = write(plan, history.end if stop is None else stop)
     params = without(desired.params, "system", "tools", "tool_choice", "betas")
     params["messages"] = wire.messages
-    if system := cache.marked_system((plan.first_update.base or {})["system"], desired.system):
+    if system := markers.marked_system((plan.first_update.base or {})["system"], desired.system):
         params["system"] = system
-    if tools := cache.marked_tools(toolbox.declared, desired.tools):
+    if tools := markers.marked_tools(toolbox.declared, desired.tools):
         params["tools"] = tools
     if desired.tool_choice and (tools or toolbox.offered):
         params["tool_choice"] = desired.tool_choice
-    if tools and not desired.toolbox.declared and not desired.toolbox.offered:
-        params["tool_choice"] = {"type": "none"}  # an agent without tools couldn't answer a call to a frozen one
 
     if (effort := plan.delivered.request_effort) and effort != effort_of(params):
         config = without(params.pop("output_config", {}), "effort") | (
@@ -68,11 +71,10 @@ def build(plan: Plan, *, binding: str | None = None, stop: Position | None = Non
     if thinking := _with_binding(plan, binding):
         params["thinking"] = thinking
         ours.add(features.BLOCK_BINDING)
-    if _needs_marker(plan, params, wire):
-        params["cache_control"] = cache.default_marker(desired.options.prompt_cache)
-        ours |= {features.AUTOMATIC_CACHING} if plan.caps.automatic_caching else set()
-    if "cache_control" in params and not plan.caps.automatic_caching:
-        cache.mark_last_block(params["messages"], params.pop("cache_control"))
+    caching = plan_cache(plan, params, wire, traffic, stop=stop, in_batch=in_batch)
+    if "cache_control" in caching.params and "cache_control" not in params:
+        ours.add(features.AUTOMATIC_CACHING)
+    params = caching.params
 
     callers = desired.params["betas"]
     betas = [beta for beta in _betas(plan, params, wire) if beta not in callers] if plan.caps.betas else []
@@ -88,7 +90,7 @@ def build(plan: Plan, *, binding: str | None = None, stop: Position | None = Non
         ours.add(features.OUTPUT_FORMAT)
     return Request(
         params, frozenset(ours), frozenset(betas), bool(plan.past), wire.origins, caller_binding(params),
-        is_json=history.is_json, for_summary=stop is not None, repairs=wire.repairs,
+        is_json=history.is_json, for_summary=stop is not None, repairs=wire.repairs, caching=caching,
     )  # fmt: skip
 
 
@@ -103,16 +105,6 @@ def _with_binding(plan: Plan, binding: str | None) -> Json | None:
     if not binding or not possible or caller_binding(params):
         return None
     return {**thinking, "block_binding": {"prefix_mismatch_behavior": binding}}
-
-
-def _needs_marker(plan: Plan, params: Json, wire: Wire) -> bool:
-    history, desired = plan.history, plan.desired
-    if not desired.options.prompt_cache or desired.options.on_mismatch == "monitor" or "cache_control" in params:
-        return False
-    start = (*as_blocks(params.get("system")), *params.get("tools", ()))
-    has_own = desired.marked_app_messages or any("cache_control" in item for item in start)
-    has_own = has_own or any(turn.has_marker for at, turn in history.unusual.items() if at >= history.start)
-    return not has_own and bool(desired.tools or wire.origins or history.summary)
 
 
 def _betas(plan: Plan, params: Json, wire: Wire) -> list[str]:

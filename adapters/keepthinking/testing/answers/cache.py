@@ -135,10 +135,15 @@ class Cache:
         with self._lock:
             now = time.monotonic() + self.clock_offset
             hit = max((self._look_back(n, keys, positions, now) for n in points), default=-1)
-            if hit >= 0:
+            last_long = max((n for n, lifetime in points.items() if lifetime == "1h"), default=-1)
+            if 0 <= hit < last_long and self._entries[keys[hit]][1] < _LIFETIMES["1h"]:
+                # A five-minute entry is no start for a one-hour write.
+                hit = max((self._look_back(n, keys, positions, now, "1h") for n in points), default=-1)
+            if hit >= 0:  # a read renews an entry for its own lifetime, whatever the request asks for
                 self._store(keys[hit], self._entries[keys[hit]][1], now)
             for n, lifetime in points.items():
-                self._store(keys[n], _LIFETIMES[lifetime], now)
+                expires, own = self._entries.get(keys[n], (0.0, 0.0))
+                self._store(keys[n], own if n <= hit and expires > now else _LIFETIMES[lifetime], now)
         read = sizes[hit] if hit >= 0 else 0
         long = max([read, *(sizes[n] for n, lifetime in points.items() if lifetime == "1h")])
         cached = max([long, *(sizes[n] for n in points)])
@@ -170,11 +175,12 @@ class Cache:
             positions.append(position)
         return keys, sizes, positions
 
-    def _look_back(self, point: int, keys: list[bytes], positions: list[int], now: float) -> int:
+    def _look_back(self, point: int, keys: list[bytes], positions: list[int], now: float, at_least: str = "5m") -> int:
         for n in range(point, -1, -1):
             if positions[point] - positions[n] >= _LOOK_BACK:
                 break
-            if keys[n] in self._entries and self._entries[keys[n]][0] > now:
+            expires, lifetime = self._entries.get(keys[n], (0.0, 0.0))
+            if expires > now and lifetime >= _LIFETIMES[at_least]:
                 return n
         return -1
 

@@ -159,7 +159,8 @@ def describe(seen: Seen, request: Request, toolbox: Toolbox, items: list[Item]) 
 
 def describe_arrival(seen: Seen, request: Request) -> None:
     """Fill in what can be told before the request is judged."""
-    seen.system = "\n".join(block["text"] for block in as_blocks(request.body.get("system")))
+    lines = [block["text"] for block in as_blocks(request.body.get("system"))]
+    seen.system = "\n".join([*(text.removesuffix("\n") for text in lines[:-1]), *lines[-1:]])
     seen.thinking_sent = sum(block["type"] in THINKING for message in request.messages for block in message.blocks)
     asked = next((message.blocks for message in reversed(request.messages) if message.role == "user"), [])
     seen.question = "\n".join(block["text"] for block in asked if block["type"] == "text")

@@ -1,0 +1,1 @@
+"""The prompt cache: where a request's four markers go, and for how long. Start reading at `planner.py`."""

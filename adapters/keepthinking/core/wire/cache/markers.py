@@ -1,0 +1,133 @@
+"""The places in a request that can hold a cache marker, and the markers that the application has set itself."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from ...api.blocks import flattened
+from ...api.content import Json, as_blocks, is_blank, is_turn_scoped, unmarked, without
+from ...plan.toolbox import key_of
+
+SHORT, LONG = 300, 3_600
+"""The two lifetimes, in seconds."""
+TOOLS, SYSTEM, MESSAGES, END = range(4)
+_MARKABLE = ("text", "image", "document", "search_result", "tool_use", "tool_result", "tool_addition", "compaction")
+_MIDDLEWARE = {"type": "ephemeral", "ttl": "5m"}
+
+
+class Spot(NamedTuple):
+    """Spots sort in the order in which the cache reads them. The top-level marker is in the section `END`."""
+
+    section: int
+    item: int = 0
+    block: int = 0
+
+
+def marker(lifetime: int = SHORT) -> Json:
+    return {"type": "ephemeral", "ttl": "1h"} if lifetime == LONG else {"type": "ephemeral"}
+
+
+def marked_system(frozen: str | list[Json] | None, current: str | list[Json] | None) -> str | list[Json] | None:
+    """The stored prompt, with the markers that the application has on its current one."""
+    given = as_blocks(current)
+    markers = {index: block["cache_control"] for index, block in enumerate(given) if block.get("cache_control")}
+    if not markers or not frozen:
+        return frozen
+    blocks = list(as_blocks(frozen))
+    for index, found in markers.items():
+        at = len(blocks) - 1 if index == len(given) - 1 else min(index, len(blocks) - 1)
+        blocks[at] = {**blocks[at], "cache_control": found}
+    return blocks
+
+
+def marked_tools(frozen: Mapping[str, Json], current: list[Json]) -> list[Json]:
+    entries = dict(frozen)
+    for tool in current:
+        if tool.get("cache_control"):
+            loaded = [key for key, entry in entries.items() if not entry.get("defer_loading")]
+            # A marker on the last tool means "all of the tools", whichever is last in the frozen order.
+            key = key_of(tool) if key_of(tool) in loaded and tool is not current[-1] else next(reversed(loaded), None)
+            if key is not None:
+                entries[key] = {**entries[key], "cache_control": tool["cache_control"]}
+    return list(entries.values())
+
+
+def split_system(system: str | list[Json], offsets: Sequence[int]) -> list[Json]:
+    """With a block ending at each of these offsets into its text, which stays the same."""
+    blocks, done = [], 0
+    for block in as_blocks(system):
+        text = block["text"]
+        cuts = [at - done for at in offsets if 0 < at - done < len(text) and text[at - done :].strip()]
+        *first, last = (text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
+        blocks += [*({"type": "text", "text": piece} for piece in first), {**block, "text": last}]
+        done += len(text)
+    return blocks
+
+
+def has_framework_default(params: Json) -> bool:
+    """LangChain's caching middleware, which deepagents always adds, sets this marker on the request and its prompt."""
+    prompt = as_blocks(params.get("system"))[-1:]
+    return params.get("cache_control") == _MIDDLEWARE and all(b.get("cache_control") == _MIDDLEWARE for b in prompt)
+
+
+def without_markers(params: Json) -> Json:
+    """Without those on the request, its tools and its prompt."""
+    listed = {key: list(map(unmarked, params[key])) for key in ("tools", "system") if isinstance(params.get(key), list)}
+    return without(params, "cache_control") | listed
+
+
+def markers_in(params: Json, *, in_messages: bool) -> list[tuple[Spot, int]]:
+    """With their lifetimes. Without `in_messages`, the messages are known to have none."""
+    holders = [(Spot(TOOLS, index), tool) for index, tool in enumerate(params.get("tools", ()))]
+    holders += [(Spot(SYSTEM, index), block) for index, block in enumerate(as_blocks(params.get("system")))]
+    for index, message in enumerate(params["messages"] if in_messages else ()):
+        for at, block in enumerate(as_blocks(message["content"])):
+            inner = [*flattened(block), *flattened(block.get("tool", {}).get("definition"))]
+            holders += [(Spot(MESSAGES, index, at), holder) for holder in inner]
+    found = [
+        (spot, holder["cache_control"])
+        for spot, holder in [*holders, (Spot(END), params)]
+        if holder.get("cache_control")
+    ]
+    return [(spot, LONG if given.get("ttl") == "1h" else SHORT) for spot, given in found]
+
+
+def spots(messages: list[Json], indexes: Iterable[int], *, backwards: bool = False) -> Iterator[Spot]:
+    """The blocks of these messages that can take a marker."""
+    for index in indexes:
+        blocks = () if is_turn_scoped(messages[index]) else as_blocks(messages[index]["content"])
+        # A call made from code, and its result, can't.
+        nearby = [*as_blocks(messages[index - 1]["content"] if index else None), *blocks]
+        from_code = {b.get("id") for b in nearby if (b.get("caller") or {}).get("type", "direct") != "direct"}
+        for at in reversed(range(len(blocks))) if backwards else range(len(blocks)):
+            block = blocks[at]
+            if (
+                block.get("type") in _MARKABLE
+                and not is_blank(block)
+                and from_code.isdisjoint([block.get("id", ""), block.get("tool_use_id", "")])
+            ):
+                yield Spot(MESSAGES, index, at)
+
+
+def last_spot(messages: list[Json], stop: int) -> Spot | None:
+    return next(spots(messages, reversed(range(stop)), backwards=True), None)
+
+
+def with_markers(params: Json, lifetimes: Mapping[Spot, int]) -> Json:
+    """Copies whatever it changes, because the blocks belong to cached turns."""
+    params = dict(params)
+    for (section, item, block), lifetime in lifetimes.items():
+        field = {"cache_control": marker(lifetime)}
+        if section == END:
+            params |= field
+        elif section == MESSAGES:
+            messages = params["messages"] = list(params["messages"])
+            content = list(as_blocks(messages[item]["content"]))
+            content[block] = content[block] | field
+            messages[item] = messages[item] | {"content": content}
+        else:
+            items = params["tools" if section == TOOLS else "system"] = list(
+                as_blocks(params["tools" if section == TOOLS else "system"])
+            )
+            items[item] = items[item] | field
+    return params

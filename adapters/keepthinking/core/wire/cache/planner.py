@@ -1,0 +1,176 @@
+"""Places a request's cache markers: a function of the request, its records and what the process has seen.
+
+Writing to the cache costs 1.25 times the price of input, or twice for an hour, and reading it next to nothing. So a
+marker pays only where the same content will be sent again in time. In order of need, the free markers go on:
+
+1. the end of the request, for the conversation's next one;
+2. the end of its last request, if the API's look-back wouldn't reach that far;
+3. the starts that conversations share.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+from ...api.content import Json, as_blocks
+from ...api.params import FORCED, takes_signed_summary
+from ...plan.plan import Plan
+from ...records.record import CLOCK_WRAPS, Position, Visit
+from ..messages import Wire
+from . import markers, starts
+from .experience import Experience, Guess
+from .fitting import fitted
+from .markers import END, LONG, SHORT, Spot
+from .starts import Start
+from .traffic import Lesson, Traffic
+from .visits import Previous, previous_of
+
+_LOOK_BACK = 20
+_CHOSEN = {"5m": SHORT, "1h": LONG}
+_GUESSES = {-2: Guess(0.1, 1), -1: Guess(0.8, 2), 0: Guess(0.5, 1), 1: Guess(0.95, 8), 2: Guess(0.98, 16)}
+"""By how many requests in a row have extended the one before, or if negative haven't. 0 opens a conversation."""
+_AGENT_OPENS = Guess(1, 3)
+
+
+class Caching(NamedTuple):
+    params: Json
+    visit: Visit
+    previous: Previous | None
+    lesson: Lesson
+
+
+def plan_cache(
+    plan: Plan, params: Json, wire: Wire, traffic: Traffic, *, stop: Position | None, in_batch: bool
+) -> Caching:
+    """`stop` ends a summary's request. A batch item is built twice, perhaps by two processes, so it learns no split."""
+    options = plan.desired.options
+    option = options.prompt_cache if options.on_mismatch != "monitor" else None
+    tools = starts.tools_key(plan, params)
+    system = as_blocks(params.get("system"))
+    shared, prompt_key = starts.starts_of(params, tools, (), traffic)
+    start = starts.checksum(repr(params.get("tool_choice")), prompt_key) % 10_000
+    previous = previous_of(plan, start, traffic)
+    splits, prompts = starts.inherited_splits(plan, previous, traffic), None
+    if splits is None and option and system and not in_batch:
+        splits, prompts = traffic.shared_starts(tools[0], "".join(block["text"] for block in system))
+    if splits:
+        params = params | {"system": markers.split_system(system, splits)}
+        shared, _ = starts.starts_of(params, tools, splits, traffic)
+    if previous is None and params["messages"] and not wire.origins:
+        shared += starts.starts_in_message(params["messages"][0], prompt_key, traffic)
+
+    experience = Experience(traffic, starts.checksum(system[0]["text"][:64] if system else ""), previous)
+    streak, paused = _streak(previous), _has_paused(previous)
+    lifetime = _CHOSEN.get(str(option)) or _lifetime_of_end(plan, experience, streak)
+    wanted: dict[Spot, int] = {}
+    if option and stop is None:
+        wanted = _in_conversation(plan, params["messages"], wire, previous, lifetime)
+        wanted |= _on_starts(shared, experience, lifetime, _CHOSEN.get(str(option), 0))
+    elif option:
+        wanted = _for_summary(plan, params["messages"], stop, start, traffic.now)
+    params, end = fitted(plan, params, wanted, option)
+
+    surprises = previous.visit.surprises if previous and previous.visit else 0
+    visit = Visit(int(traffic.now) % CLOCK_WRAPS, start, end, 0, streak, int(paused), surprises, 0, list(splits or ()))
+    lesson = Lesson(
+        experience.outcomes(streak, shared),
+        experience.sightings(shared),
+        {tools[0]: prompts} if prompts else {},
+    )
+    return Caching(params, visit, previous, lesson)
+
+
+def _streak(previous: Previous | None) -> int:
+    if previous is None or previous.visit is None:
+        return int(previous is not None)
+    if previous.extended:
+        return min(max(previous.visit.streak, 0) + 1, max(_GUESSES))
+    return max(min(previous.visit.streak, 0) - 1, min(_GUESSES))
+
+
+def _has_paused(previous: Previous | None) -> bool:
+    """A cache that keeps losing entries for no reason that we know is treated like a conversation that pauses."""
+    if previous is None or previous.visit is None:
+        return False
+    return bool(previous.visit.paused) or SHORT <= previous.age < LONG or previous.visit.surprises > 1
+
+
+def _lifetime_of_end(plan: Plan, experience: Experience, streak: int) -> int:
+    if plan.desired.options.passages and not any(text.parts for text in plan.delivered.texts.values()):
+        return 0  # the next request's prompt will have others
+    forces_call = (plan.desired.params.get("tool_choice") or {}).get("type") in FORCED  # as for structured output
+    guess = _AGENT_OPENS if streak == 0 and plan.desired.tools and not forces_call else _GUESSES[streak]
+    best = partial(experience.lifetime, streak, guess, new=2 / (plan.history.end - plan.history.start + 8))
+    previous = experience.previous
+    if previous and previous.visit and previous.is_cached and previous.visit.surprises < 2:
+        # A short entry is no start for a long one, so all would be written again; and a short one would end a long one.
+        return best([previous.visit.lifetime]) or best([SHORT])
+    # One pause says more of a conversation than its quick steps do, but less than many other conversations.
+    expects_pauses = _has_paused(previous) and experience.gaps().total < plan.history.end / 2 + 8
+    return (expects_pauses and best([LONG])) or best()
+
+
+def _for_summary(plan: Plan, messages: list[Json], cut: Position | None, start: int, now: float) -> dict[Spot, int]:
+    """It repeats an earlier request, and no later one extends it. So it only reads that one's entry, if it is alive."""
+    record = next((reply.record for reply in plan.thinking.read if reply.position == cut), None)
+    visit = Visit(*record.visit) if record and record.visit else None
+    adds_a_question = not (plan.caps.compaction and takes_signed_summary(plan.desired.params))
+    spot = markers.last_spot(messages, len(messages)) if adds_a_question else Spot(END)
+    alive = visit and visit.start == start and visit.age(now) < visit.lifetime
+    return {spot: visit.lifetime} if spot and visit and alive else {}
+
+
+def _in_conversation(
+    plan: Plan, messages: list[Json], wire: Wire, previous: Previous | None, end: int
+) -> dict[Spot, int]:
+    wanted = {Spot(END): end} if end else {}
+    if previous is None:
+        return wanted
+    visit, read = previous.visit, plan.thinking.read
+    if visit and visit.cleared and (stable := _before_kept_results(plan, messages)):
+        wanted[stable] = end or (LONG if _has_paused(previous) else SHORT)
+    # After a loss, the cache may still hold the request for the last reply that keeps its thinking.
+    reply_at = read[-1].position if plan.thinking.lost and read else previous.reply_at
+    index = next((at for at in reversed(list(wire.origins)) if wire.origins[at] <= reply_at), None)
+    if index is not None and (end or previous.is_cached):
+        since = sum(len(as_blocks(message["content"])) for message in messages[index - 1 :])
+        # The earlier turns of a call that we don't know may be examples, which other calls have too.
+        if since >= _LOOK_BACK - 1 or not end or visit is None:
+            last = markers.last_spot(messages, index)
+            is_very_last = last and last[1:] == (index - 1, len(as_blocks(messages[index - 1]["content"])) - 1)
+            spot = last if is_very_last else next(markers.spots(messages, range(index, len(messages))), last)
+            wanted |= {spot: end or (visit.lifetime if visit else SHORT)} if spot else {}
+    return wanted
+
+
+def _before_kept_results(plan: Plan, messages: list[Json]) -> Spot | None:
+    """The last place that stays the same when the API clears one more tool result."""
+    edits = plan.desired.params.get("context_management", {}).get("edits", ())
+    edit: Json = next((edit for edit in edits if edit["type"].startswith("clear_tool_uses")), {})
+    kept = edit.get("keep", {}).get("value", 3)
+    for index in reversed(range(len(messages))):
+        calls = [block for block in as_blocks(messages[index]["content"]) if block.get("type") == "tool_use"]
+        kept -= sum(call["name"] not in edit.get("exclude_tools", ()) for call in calls)
+        if calls and kept <= 0:
+            return markers.last_spot(messages, index + (not edit.get("clear_tool_inputs")))
+    return None
+
+
+def _on_starts(shared: list[Start], experience: Experience, end: int, chosen: int) -> dict[Spot, int]:
+    """The longest first, but for the whole prompt when a shorter start is known to be shared."""
+    now, wanted = experience.traffic.now, {}
+    in_prompt = [start for start in shared if not start.blocks_after]
+    recent = [start for start in shared if start.seen and now - start.seen.time < LONG]
+    for start in reversed(
+        [start for start in recent if not start.blocks_after] + [s for s in recent if s.blocks_after][-1:]
+    ):
+        assert start.seen is not None
+        wanted[start.spot] = chosen or (LONG if start.seen.paused or now - start.seen.time >= SHORT else SHORT)
+        # If the message has grown, mark the place that the next one will share with it.
+        grown = [other.spot for other in shared if other.blocks_after == start.seen.blocks_after > 0]
+        wanted |= dict.fromkeys(grown, wanted[start.spot])
+    new = chosen or end or experience.lifetime("start", Guess(1, 1))
+    for start in reversed(in_prompt):
+        is_split = start is not in_prompt[-1] and start.spot.section == markers.SYSTEM
+        if start.spot not in wanted and (new or is_split):
+            wanted[start.spot] = new or SHORT
+    return wanted

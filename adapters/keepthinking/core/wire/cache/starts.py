@@ -1,0 +1,73 @@
+"""The starts that a request may share with other conversations: its tools, its prompt, a long first message."""
+
+import marshal
+from collections.abc import Sequence
+from typing import NamedTuple
+from zlib import crc32
+
+from ...api.content import Json, as_blocks
+from ...history.thinking import is_bound
+from ...plan.plan import Plan
+from ...records.record import Visit
+from .markers import MESSAGES, SYSTEM, TOOLS, Spot
+from .traffic import Sighting, Traffic
+from .visits import Previous
+
+_SMALLEST = 1_600  # characters; the API caches nothing under 512 tokens
+_SETTINGS = ("model", "output_config", "speed")
+_LAST_BLOCKS = 3
+
+
+class Start(NamedTuple):
+    spot: Spot
+    key: int  # a checksum of the request up to there. A collision can only cost money
+    seen: Sighting | None
+    blocks_after: int = 0
+
+
+def tools_key(plan: Plan, params: Json) -> tuple[int, int]:
+    """Covers the parameters whose change costs the whole cache, too. With a rough size in characters."""
+    loaded = [tool for tool in plan.delivered.toolbox.declared.values() if not tool.get("defer_loading")]
+    dumped = marshal.dumps(loaded, 2)
+    return checksum(repr([params.get(name) for name in _SETTINGS]), crc32(dumped)), len(dumped)
+
+
+def checksum(text: str, before: int = 0) -> int:
+    return crc32(text.encode(errors="surrogatepass"), before)
+
+
+def inherited_splits(plan: Plan, previous: Previous | None, traffic: Traffic) -> Sequence[int] | None:
+    """Where the prompt has to be split, if thinking or a cache entry was made under some split."""
+    bound = next(filter(is_bound, reversed(plan.thinking.read)), None)
+    if bound and plan.caps.prefix_check:
+        if bound.record:
+            return Visit(*bound.record.visit).splits if bound.record.visit else ()
+        return traffic.fact(bound.turn.thinking_ids[-1]) or ()
+    return previous.visit.splits if previous and previous.visit and previous.is_cached else None
+
+
+def starts_of(params: Json, tools: tuple[int, int], splits: Sequence[int], traffic: Traffic) -> tuple[list[Start], int]:
+    """Those that are large enough to cache, shortest first, and the key of the tools with the whole prompt."""
+    (key, size), found, done = tools, [], 0
+    loaded = [index for index, tool in enumerate(params.get("tools", ())) if not tool.get("defer_loading")]
+    if loaded and size >= _SMALLEST:
+        found.append(Start(Spot(TOOLS, loaded[-1]), key, traffic.fact(key)))
+    blocks = as_blocks(params.get("system"))
+    for index, block in enumerate(blocks):
+        key, done = checksum(block["text"], key), done + len(block["text"])
+        if size + done >= _SMALLEST and (done in splits or index == len(blocks) - 1):
+            found.append(Start(Spot(SYSTEM, index), key, traffic.fact(key)))
+    return found, key
+
+
+def starts_in_message(message: Json, key: int, traffic: Traffic) -> list[Start]:
+    """For a call without earlier turns, such as a question on a document or on a transcript that keeps growing.
+
+    Gives the message's last few blocks, and the longest start that an earlier call's message had among its own.
+    """
+    blocks, found = as_blocks(message["content"]), []
+    for index, block in enumerate(blocks[:-1]):
+        key = checksum(block.get("text") or repr(block), key)
+        found.append(Start(Spot(MESSAGES, 0, index), key, traffic.fact(key), len(blocks) - 1 - index))
+    seen = [start for start in found[:-_LAST_BLOCKS] if start.seen]
+    return seen[-1:] + found[-_LAST_BLOCKS:]

@@ -1,0 +1,93 @@
+"""What a process has seen of its own requests. The core reads it, and `sending/exchange.py` adds each call's lesson."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...caches import Cache
+from ...prompt.diff import common_length, line_start
+
+_MEMORY = 0.98  # how much of its weight an outcome keeps when the next one comes
+_PROMPTS_FOR_SAME_TOOLS = 12
+_SHORTEST_SHARED = 400  # characters
+
+
+class Odds(NamedTuple):
+    """Of some kind of request: how many there were, and how many were sent again, soon or after a pause."""
+
+    total: float = 0
+    soon: float = 0
+    after_pause: float = 0
+
+
+class Sighting(NamedTuple):
+    """Of the start of a request."""
+
+    time: float
+    is_repeat: bool
+    paused: bool  # it has come back after a pause
+    blocks_after: int = 0  # in its message
+
+
+class Prompt(NamedTuple):
+    text: str
+    is_shared: bool  # it is the start of several prompts
+
+
+class Lesson(NamedTuple):
+    outcomes: list[tuple[Hashable, Odds]]
+    facts: Mapping[Hashable, Any]
+    prompts: Mapping[Hashable, list[Prompt]]
+
+
+class Memory:
+    """For all endpoints. Threads that learn at once may overwrite one another, which costs only experience."""
+
+    def __init__(self) -> None:
+        self.facts: Cache[Any] = Cache(8_000_000)
+        self.prompts: Cache[list[Prompt]] = Cache(8_000_000)
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """One endpoint's share, at the time of one call."""
+
+    memory: Memory
+    endpoint: Hashable
+    now: float
+
+    def fact(self, key: Hashable) -> Any:
+        return self.memory.facts.get((self.endpoint, key))
+
+    def odds(self, key: Hashable) -> Odds:
+        return self.fact(key) or Odds()
+
+    def shared_starts(self, tools: int, prompt: str) -> tuple[list[int], list[Prompt]]:
+        """The lengths of the starts that this prompt shares with others, and the prompts to remember from now on."""
+        known = self.memory.prompts.get((self.endpoint, tools)) or []
+        common = [(common_length(item.text, 0, prompt, 0), item) for item in known]
+        length, nearest = max(common, default=(0, Prompt("", False)))
+        if length == len(prompt):
+            new = [nearest]
+        elif (length := line_start(prompt, length)) < _SHORTEST_SHARED:
+            new = [Prompt(prompt, False)]
+        else:  # a prompt that mostly goes its own way may be another agent's, with a shared start of its own
+            new = [Prompt(prompt[:length], True), *([Prompt(prompt, False)] if 2 * length < len(prompt) else ())]
+            known = [item for item in known if item is not nearest or 2 * length < len(item.text)]
+        starts = [item for item in dict.fromkeys([*new, *known]) if item.is_shared and prompt.startswith(item.text)]
+        lengths = sorted(len(item.text) for item in starts if len(item.text) < len(prompt))
+        return sorted({*lengths[:1], *lengths[-1:]}), list(dict.fromkeys([*starts, *new, *known]))[
+            :_PROMPTS_FOR_SAME_TOOLS
+        ]
+
+    def learn(self, lesson: Lesson) -> None:
+        facts = dict(lesson.facts)
+        for key, outcome in lesson.outcomes:
+            keeps = _MEMORY if outcome.total else 1
+            facts[key] = Odds(
+                *(keeps * old + new for old, new in zip(facts.get(key) or self.odds(key), outcome, strict=True))
+            )
+        for key, value in facts.items():
+            self.memory.facts.put((self.endpoint, key), value, 600)
+        for key, prompts in lesson.prompts.items():
+            self.memory.prompts.put((self.endpoint, key), prompts, sum(200 + 2 * len(item.text) for item in prompts))

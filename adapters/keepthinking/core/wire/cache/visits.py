@@ -1,0 +1,80 @@
+"""What a conversation's last request left in the cache, and whether this one found it."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ...api import usage
+from ...api.content import Json, text_of
+from ...history.history import History, positions
+from ...history.turn import Turn
+from ...plan.plan import Plan
+from ...records.record import Position, Record, Visit
+from .traffic import Lesson, Traffic
+
+
+class Previous(NamedTuple):
+    visit: Visit | None  # None if it was another worker's, and its reply was stored without a record
+    reply_at: Position
+    extended: bool  # this request is that one and more
+    age: float
+
+    @property
+    def is_cached(self) -> bool:
+        return self.visit is not None and self.extended and self.age < self.visit.lifetime
+
+
+def visit_key(question: Turn, reply: list[Json]) -> Hashable:
+    """By which a process knows its own reply when only the text has been stored."""
+    return hash((question.digest, text_of(reply), *(block["id"] for block in reply if block["type"] == "tool_use")))
+
+
+def previous_of(plan: Plan, start: int, traffic: Traffic) -> Previous | None:
+    """`start` is the key of this request's tools and prompt."""
+    history = plan.history
+    replies = (at for at in reversed(positions(history.first + 1, history.end)) if history.turn(at).role == "assistant")
+    if (at := next((at for at in replies if at not in history.set_aside), None)) is None:
+        return None
+    record = history.latest.record if history.latest else None
+    if history.latest and record and record.visit and history.latest.position == at:
+        known = record
+    elif (known := traffic.fact(visit_key(history.turn(at - 1), history.turn(at).blocks))) is None:
+        if not (history.latest and record and record.visit):
+            return Previous(None, at, True, 0)
+        at, known = history.latest
+    visit, read = Visit(*known.visit), plan.thinking.read
+    same_thinking = not plan.thinking.lost and (not known.previous_thinking_id or bool(read and read[0].position < at))
+    same_history = (
+        known.history_digest == history.digest(at) and same_thinking and not _newly_cleared(history, visit, at)
+    )
+    same_summary = not plan.concessions.summary and not plan.concessions.retired
+    return Previous(visit, at, same_history and same_summary and visit.start == start, visit.age(traffic.now))
+
+
+def _newly_cleared(history: History, visit: Visit, reply_at: Position) -> bool:
+    """Once the API clears old tool results, each new call makes it clear one more."""
+    return bool(visit.cleared and history.turn(reply_at).calls)
+
+
+def miss_of(previous: Previous | None, figures: Json) -> str:
+    """Why the cache held less than the last request left there, if it did."""
+    if previous is None or previous.visit is None or not previous.visit.lifetime:
+        return ""
+    if (figures.get("cache_read_input_tokens") or 0) >= 0.9 * previous.visit.cached_tokens:
+        return ""
+    return "expired" if previous.age >= previous.visit.lifetime else "unknown" if previous.extended else "changed"
+
+
+def completed(visit: Visit, response: Json, miss: str) -> Visit:
+    figures = usage.context_of(response)
+    cached = usage.input_tokens(figures) - (figures.get("input_tokens") or 0)
+    edits = (response.get("context_management") or {}).get("applied_edits") or ()
+    cleared = any("cleared_tool_uses" in edit for edit in edits)
+    return visit._replace(cached_tokens=cached, surprises=visit.surprises + (miss == "unknown"), cleared=int(cleared))
+
+
+def with_reply(lesson: Lesson, history: History, response: Json, record: Record) -> Lesson:
+    """With what the next call needs if the reply is stored without its record."""
+    visit = Visit(*record.visit)
+    brief = Record(history_digest=record.history_digest, previous_thinking_id=record.previous_thinking_id, visit=visit)
+    facts = {visit_key(turn, response["content"]): brief for turn in history.turns[-1:]}
+    return lesson._replace(facts={**lesson.facts, **facts, **dict.fromkeys(record.thinking_ids[-1:], visit.splits)})

@@ -1,0 +1,206 @@
+"""Where the cache markers go, judged by what the fake's cache then reads and writes."""
+
+import json
+from itertools import pairwise
+
+import pytest
+
+from keepthinking.core.wire.cache.traffic import Memory
+from keepthinking.sending import endpoints
+from keepthinking.testing import FakeClaude, call, text, thinking
+from keepthinking.timeline import timeline
+from tests.benchmarks.traffic import stories
+from tests.benchmarks.traffic.stories import LONG_PROMPT, MCP_TOOLS, TOOLS
+from tests.benchmarks.traffic.world import World
+from tests.chats import RULES, LangChainChat, tool
+
+PLATFORMS = ["api", "vertex", "bedrock"]
+
+
+def read(seen):
+    return seen.usage["cache_read_input_tokens"]
+
+
+def written(seen, lifetime):
+    return seen.usage["cache_creation"][f"ephemeral_{lifetime}_input_tokens"]
+
+
+def assert_each_reads_the_last(requests):
+    assert [read(seen) for seen in requests[1:]] == [seen.input_tokens for seen in requests[:-1]]
+
+
+def test_conversations_share_the_prompt_up_to_its_personal_line(world):
+    threads = {number: [] for number in range(5)}
+    for _ in range(2):
+        for number, messages in threads.items():
+            world.turn(messages, f"{LONG_PROMPT}\nCustomer: C-{number}{number}7\nNotes: none.", TOOLS)
+    first, second = world.api.requests[:5], world.api.requests[5:]
+
+    assert all(read(seen) > seen.input_tokens - 200 for seen in first[2:])
+    assert (
+        "".join(block["text"] for block in first[4].body["system"]) == f"{LONG_PROMPT}\nCustomer: C-447\nNotes: none."
+    )
+    assert [(seen.thinking_kept, read(seen)) for seen in second] == [(1, seen.input_tokens) for seen in first]
+
+
+def test_thinking_made_under_a_split_prompt_is_kept_by_a_process_that_knows_no_split(world):
+    for number in range(3):
+        world.turn(messages := [], f"{LONG_PROMPT}\nCustomer: C-{number}", TOOLS)
+    assert len(world.api.last.body["system"]) == 2
+    endpoints.TRAFFIC = Memory()
+    world.turn(messages, f"{LONG_PROMPT}\nCustomer: C-2", TOOLS, prompt_cache=False)
+    assert (world.api.last.thinking_kept, world.api.failed) == (1, [])
+
+
+def test_thinking_that_is_stored_without_its_record_keeps_its_split(kind, api):
+    for number in range(3):
+        chat = kind(api, prompt=f"{LONG_PROMPT}\nCustomer: C-{number}")
+        chat.ask()
+    chat.set_stored(-1, None)
+    chat.ask()
+    assert (len(api.last.body["system"]), api.last.thinking_kept, api.failed) == (2, 1, [])
+
+
+def test_one_off_calls_read_their_prompt_and_stop_writing_their_questions(world):
+    for _ in range(8):
+        world.turn([], LONG_PROMPT, question=1_000)
+    assert all(read(seen) >= 5_000 for seen in world.api.requests[1:])
+    assert [seen.usage["cache_creation_input_tokens"] for seen in world.api.requests[3:]] == [0] * 5
+
+
+def test_prompts_that_never_return_stop_being_written(world):
+    stories.one_offs(world, shared=False)
+    assert sum(seen.usage["cache_creation_input_tokens"] > 0 for seen in world.api.requests) <= 4
+
+
+@pytest.mark.parametrize("forgets", [False, True], ids=["one process", "a new process each time"])
+def test_after_a_pause_entries_last_an_hour(world, forgets):
+    messages = []
+    for pause in (30, 900, 900, 900, 0):
+        endpoints.TRAFFIC = Memory() if forgets else endpoints.TRAFFIC
+        world.turn(messages, RULES, TOOLS)
+        world.wait_until(world.now + pause)
+    requests = world.api.requests
+
+    assert [bool(written(seen, "1h")) for seen in requests] == [False, False, True, True, True]
+    assert_each_reads_the_last(requests[2:])
+    reports = [world.framework.adapter.report(message) for message in messages[1::2]]
+    assert [report.cache_miss for report in reports] == ["", "", "expired", "", ""]
+    assert reports[2].cache_write_tokens == requests[2].input_tokens
+    assert "cache missed: expired" in str(timeline(messages))
+
+
+def test_a_new_conversation_learns_from_the_pauses_of_others(world):
+    for messages in ([], []):
+        for _ in range(3):
+            world.turn(messages, RULES, TOOLS)
+            world.wait_until(world.now + 900)
+    assert_each_reads_the_last(world.api.requests[3:])
+
+
+def test_a_short_entry_that_is_alive_is_not_written_again_for_an_hour(world):
+    quick, slow = [], []
+    world.turn(slow, RULES, TOOLS)
+    for _ in range(4):
+        world.turn(quick, LONG_PROMPT)
+        world.wait_until(world.now + 200)
+    world.turn(slow, RULES, TOOLS)
+    world.turn(quick, LONG_PROMPT)
+    assert (read(world.api.last) > 6_000, written(world.api.last, "1h")) == (True, 0)
+
+
+def test_a_miss_is_put_down_to_a_change_or_to_nothing_known(kind, api):
+    chat = kind(api, model="claude-opus-5", tools=[tool("a")])
+    chat.ask()
+    chat.prompt = "First. " + RULES
+    assert chat.ask().cache_miss == "changed"
+    api.account = "another"
+    assert chat.ask().cache_miss == "unknown"
+    assert chat.ask().cache_miss == ""
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize("between", ["tools come and go", "parallel calls", "a long reply"])
+def test_the_last_entry_is_found_however_many_blocks_came_between(kind, platform, between):
+    if (platform, between) == ("bedrock", "tools come and go"):
+        platform = "bedrock-mantle"
+    chat = kind(api := FakeClaude(platform=platform), tools=list(TOOLS))
+    chat.ask()
+    if between == "parallel calls":
+        chat.ask("Go", [call("tool_1", query=str(number)) for number in range(18)])
+        chat.run_tools()
+    elif between == "a long reply":
+        chat.ask("Go", [block for number in range(13) for block in (thinking(), text(f"Part {number}."))])
+    else:
+        for chat.tools in (TOOLS + MCP_TOOLS, TOOLS):
+            chat.ask()
+    chat.ask()
+    assert all(read(seen) > before.input_tokens - 700 for before, seen in pairwise(api.requests))
+    assert api.last.thinking_kept == sum(seen.thinking_made for seen in api.requests[:-1])
+
+
+def test_each_agent_finds_its_own_entry(world):
+    stories.two_agents(world)
+    requests = world.api.requests
+    assert [read(seen) for seen in requests[4::2]] == [seen.input_tokens for seen in requests[1:-4:2]]
+
+
+def test_the_last_tool_leaves_without_a_miss(kind, api):
+    chat = kind(api, tools=[tool("a")])
+    chat.ask()
+    chat.tools = []
+    chat.ask()
+    assert (api.last.tools, api.last.thinking_kept) == ({}, 1)
+    assert_each_reads_the_last(api.requests)
+
+
+@pytest.mark.filterwarnings("ignore::keepthinking.ThinkingLostWarning")
+def test_a_sliding_window_stops_being_written(world):
+    messages = []
+    for _ in range(10):
+        del messages[:-6]
+        world.turn(messages, LONG_PROMPT, question=500)
+    assert [(read(seen), seen.usage["cache_creation_input_tokens"]) for seen in world.api.requests[6:]] == [
+        (5_000, 0)
+    ] * 4
+
+
+def test_changing_passages_are_never_written(world):
+    stories.passages(world)
+    assert all(seen.usage["cache_creation_input_tokens"] < 500 for seen in world.api.requests[2:])
+    assert world.api.last.thinking_kept == 14
+
+
+@pytest.mark.parametrize("ttl", [{}, {"ttl": "1h"}])
+def test_the_applications_marker_stays_and_the_conversation_is_cached_too(kind, api, ttl):
+    marked = tool("a", RULES, cache_control={"type": "ephemeral", **ttl})
+    chat = kind(api, tools=[marked])
+    for _ in range(4):
+        chat.ask()
+    assert api.last.body["tools"] == [marked]
+    assert_each_reads_the_last(api.requests)
+
+
+def test_with_four_markers_of_the_applications_we_add_none(kind, api):
+    kind(api, tools=[tool(name, RULES, cache_control={"type": "ephemeral"}) for name in "abcd"]).ask()
+    assert (json.dumps(api.last.body).count("cache_control"), api.failed) == (4, [])
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize("setting", [False, "5m", "1h"])
+def test_an_explicit_setting_does_what_it_says(framework, platform, setting):
+    with World(framework, seed=1, platform=platform, prompt_cache=setting) as world:
+        messages = []
+        for _ in range(3):
+            world.turn(messages, RULES, TOOLS)
+            world.wait_until(world.now + 900)
+    for lifetime in ("5m", "1h"):
+        assert [bool(written(seen, lifetime)) for seen in world.api.requests] == [setting == lifetime] * 3
+
+
+def test_questions_on_one_document_share_it(api):
+    chat = LangChainChat(api, prompt=None)
+    for number in range(6):
+        chat.messages = []
+        chat.ask([text(LONG_PROMPT), text(f"Question {number}?")])
+    assert [read(seen) > 5_000 for seen in api.requests[2:]] == [True] * 4
