@@ -1,5 +1,6 @@
 """A forced tool or an output format is delivered, or the application gets an error."""
 
+import anthropic
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
@@ -128,3 +129,10 @@ def test_llama_index_uses_a_tool_for_a_schema_over_the_limits(api, field, count)
 def test_llama_index_falls_back_when_a_schema_is_too_complex(api):
     api.script(Fault(400, "Schema is too complex for compilation."))
     assert predict(kit.claude(api), Trip, False) == Trip(city="Oslo")
+
+
+def test_a_stream_that_ends_inside_a_forced_call_is_an_error_without_require_finish_signal(api):
+    model = apps.claude(api, model="claude-haiku-5-5", require_finish_signal=False)
+    api.script(Reply(call("Trip", city="Llanfairpwllgwyngyllgogerychwyrndrobwll"), cut_call=True))
+    with pytest.raises(anthropic.APIConnectionError, match="ended before"):
+        list(model.with_structured_output(Trip.model_json_schema()).stream("Go."))

@@ -97,3 +97,15 @@ def test_a_report_of_many_brackets_counts_as_damaged(chat, api):
     str(timeline(chat.messages))
     chat.ask()
     assert api.last.thinking_kept == 1
+
+
+@pytest.mark.parametrize("fault", ["altered", "misplaced"])
+def test_the_applications_own_summary_goes_as_text_if_it_is_rejected(api, fault):
+    chat = LangChainChat(api)
+    chat.ask("The code is CODE77.")
+    (block,) = chat.model.invoke(chat.messages, compaction={"type": "summarize"}).content
+    block = {**block, "content": block["content"] + " Edited."} if fault == "altered" else block
+    chat.messages = [chat.user("Hello.")] * (fault == "misplaced") + [chat.assistant([block])]
+    assert chat.ask().retries == 1
+    assert_goes_on(chat, kept=1)
+    assert "CODE77" in api.last.text

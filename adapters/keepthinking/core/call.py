@@ -259,6 +259,10 @@ class Call:
     def may_fall_back(self) -> bool:
         return "fallbacks" in self._params
 
+    @property
+    def demands_output(self) -> bool:
+        return bool(output.missing(self._last[1], [], None))
+
     def _may_ask_again(self) -> bool:
         """Whether a forced call could only be asked for in words, and this is the first try."""
         request, plan = self._last

@@ -67,7 +67,8 @@ def _without_refused_content(error: BaseException, request: Request, plan: Plan)
     if last and last.error == message and last.before.summary is concessions.summary:
         concessions, guesses = last.before, last.untried
     else:
-        guesses = _guesses(complaint(message), request, plan)
+        code = getattr(error, "error_code", None) or ""
+        guesses = _guesses(f"{complaint(message)} {code}".strip(), request, plan)
     rounds = last.rounds + 1 if last else 1
     guesses = guesses if rounds <= _CAREFUL_ROUNDS else guesses[-1:]
     if not guesses:

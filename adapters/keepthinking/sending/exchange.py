@@ -35,7 +35,7 @@ class Progress(NamedTuple):
 
 
 class StreamCutError(anthropic.APIConnectionError):
-    """The stream ended without a stop reason."""
+    """The stream ended without a stop reason, and the application demands no output, so it may put up with that."""
 
 
 class MissingOutputError(ValueError):
@@ -177,7 +177,8 @@ class Exchange:
     def _whole(self, assembler: Assembler) -> Json:
         if not assembler.finished:
             message = "The stream ended before Claude's reply was complete. Send the request again."
-            raise StreamCutError(message=message, request=self.response.http_request)
+            kind = anthropic.APIConnectionError if self._call.demands_output else StreamCutError
+            raise kind(message=message, request=self.response.http_request)
         return assembler.take()
 
     def _finish(self, response: Json) -> Result:

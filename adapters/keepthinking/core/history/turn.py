@@ -18,7 +18,6 @@ Memory = Literal["", "system", "user", "user_only"]
 A part that keeps changing goes in a turn-scoped system message, unless the application keeps it to the user's turn.
 """
 
-_ORDINARY = {"text", "thinking", "tool_use", "tool_result"}
 _BLANK = "(empty message)"
 _UNUSUAL = {"compaction", "fallback", "mcp_tool_listing", rules.PAUSE}
 
@@ -86,7 +85,8 @@ class Turn:
         if role == "assistant":
             blocks = rules.replayable(given)
         plain, repairs = is_json(blocks), tuple[str, ...]()
-        if not (plain and all(is_sound(block, place) for block in blocks)):
+        flat = plain and all(is_sound(block, place) for block in blocks)  # most turns: no block holds another
+        if not flat:
             blocks, repairs = repaired(blocks, place)
             plain = plain or is_json(blocks)
         if role == "assistant" and stored is None and all(rules.is_thinking(b) or is_blank(b) for b in blocks):
@@ -97,11 +97,11 @@ class Turn:
             content, repairs = _BLANK, ("blank_text",)
         empty = role == "assistant" and all(map(is_blank, blocks))
         kinds = {block.get("type") for block in blocks}
-        ordinary = kinds <= _ORDINARY  # most turns, which need few of the searches below
         calls = [block for block in blocks if block.get("type") == "tool_use"]
         answers = [block for block in blocks if block.get("type") == "tool_result"]
-        found = rules.found_tools(blocks) if answers or not ordinary else ()
-        open_calls, marked = () if ordinary else rules.open_server_calls(blocks), rules.has_marker(blocks)
+        found = () if flat else rules.found_tools(blocks)
+        open_calls = () if flat else rules.open_server_calls(blocks)
+        marked = any(block.get("cache_control") for block in blocks) if flat else rules.has_marker(blocks)
         declined = [b["id"] for b in given if b.get("type") == "tool_use"] if "fallback" in kinds else ()
         ending = [block for block in blocks if block.get("id") not in open_calls] if open_calls else blocks
         return cls(
@@ -118,7 +118,7 @@ class Turn:
             declined_calls=declined and {*declined} - {call["id"] for call in calls},
             open_server_calls=open_calls,
             found_tools=found,
-            has_summary=not ordinary and any(rules.is_summary(block) and block.get("content") for block in blocks),
+            has_summary=not flat and any(rules.is_summary(block) and block.get("content") for block in blocks),
             has_marker=marked,
             is_json=plain,
             is_unusual=bool(kinds & _UNUSUAL or found or marked or repairs or not plain),

@@ -104,7 +104,7 @@ REFUSALS = (
     Refusal(r"messages\.\S+\.(\w+): Extra inputs", lambda b, name: name in b, "field_removed"),
     Refusal(r"(?i)citation|document index", lambda b, _: b["type"] == "text" and "citations" in b, "field_removed"),
     Refusal(r"Input tag '(\w+)'", lambda b, kind: b["type"] == kind, "sent_as_text"),
-    Refusal(r"compaction`? block", lambda b, _: is_summary(b), "sent_as_text"),
+    Refusal(r"compaction`?[ _](?:block|signature|content|tool_changes)", lambda b, _: is_summary(b), "sent_as_text"),
     Refusal(r"(?:srv|mcp)toolu_\w+", lambda b, id_: id_ in (b.get("id"), b.get("tool_use_id")), "sent_as_text"),
     Refusal(r"encrypted_content", _is_web_search),  # it opens only for the account that searched
     Refusal(r"\bfile_\w+", lambda b, id_: id_ in (b.get("file_id"), _source(b, "file_id"))),
