@@ -1,9 +1,7 @@
 """`compaction=` on the model classes."""
 
-import asyncio
 import json
 import threading
-import time
 
 import pytest
 
@@ -11,6 +9,7 @@ from keepthinking import Compaction, ThinkingLostWarning
 from keepthinking.sending.background import JOBS
 from keepthinking.testing import FakeClaude, Fault, Gateway, Reply, call, text
 from tests.chats import assert_sees_current, tool
+from tests.waits import NEVER, await_jobs, wait_for_jobs
 
 LONG = "word " * 400  # 500 tokens
 
@@ -29,12 +28,6 @@ def talk(chat, turns, *, changing=False, **arguments):
         reports.append(chat.ask(f"TOPIC{turn:03} {LONG}", **arguments))
         assert_sees_current(chat)
     return reports
-
-
-def wait_for_jobs():
-    deadline = time.monotonic() + 20
-    while JOBS.running() and time.monotonic() < deadline:
-        time.sleep(0.005)
 
 
 @pytest.mark.parametrize("trigger", [6_000, ("messages", 14), ("fraction", 0.006), [{"tokens": 1, "messages": 14}]])
@@ -343,7 +336,7 @@ def gated(chat):
 
     def hold(request, call_next):
         if "compaction" in (request.json or {}):
-            assert gate.wait(20)
+            assert gate.wait(NEVER)
         return call_next(request)
 
     chat.clients["client"] = chat.clients["client"].with_middleware(hold)
@@ -368,15 +361,16 @@ async def test_a_background_summary_under_asyncio(start, api):
     for _ in range(5):
         chat.messages.append(chat.user(LONG))
         report = await chat.astep()
-        while JOBS.running():
-            await asyncio.sleep(0.001)
+        await await_jobs()
     assert (report.compacted, api.last.thinking_kept, api.failed) == (5, 2, [])
 
 
 def test_background_jobs_that_die_with_their_event_loop_dont_let_the_context_grow(start, api):
-    api.compaction_delay = 0.2
+    api.compaction_delay = NEVER
     chat = start(mode="async", compaction=Compaction(("messages", 7), keep=("messages", 2), background=True))
-    assert [report.compacted for report in talk(chat, 5)] == [0, 0, 0, 0, 7]
+    reports = talk(chat, 4)
+    api.compaction_delay = 0
+    assert [report.compacted for report in reports + talk(chat, 1)] == [0, 0, 0, 0, 7]
 
 
 def test_background_jobs_on_other_workers_dont_let_the_context_grow(start, api):

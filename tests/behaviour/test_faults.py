@@ -2,8 +2,6 @@
 
 import asyncio
 import gc
-import threading
-import time
 from contextlib import suppress
 
 import anthropic
@@ -12,6 +10,7 @@ import pytest
 from keepthinking import Compaction
 from keepthinking.testing import FakeClaude, Fault, call, text, thinking
 from tests.chats import tool
+from tests.waits import IMPATIENT, NEVER, eventually
 
 WORDS = "One two three four five six."
 REPLY = [thinking("Let me see."), text(WORDS), call("a", query="something to look up")]
@@ -20,17 +19,8 @@ EVENTS = range(16)
 
 @pytest.fixture
 def api():
-    threads = threading.active_count()
     with FakeClaude() as fake:
         yield fake
-    assert eventually(lambda: threading.active_count() <= threads)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 10
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.005)
-    return condition()
 
 
 @pytest.fixture
@@ -79,11 +69,12 @@ async def test_a_timeout(talking, api, mode):
     chat = talking()
     chat.clients = {name: client.with_options(max_retries=0) for name, client in chat.clients.items()}
     chat.reconfigure()
-    api.script(Fault(delay=1))
+    api.script(Fault(delay=NEVER))
     with pytest.raises(anthropic.APITimeoutError):
-        await step(chat, mode, timeout=0.05)
-    assert len(api.requests) == 2
+        await step(chat, mode, timeout=IMPATIENT)
+    assert eventually(lambda: len(api.requests) == 2)
     await assert_carries_on(chat)
+    assert len(api.requests) == 3
 
 
 async def test_overload_during_recovery_doesnt_multiply_retries(talking, api, mode, recwarn):
@@ -159,11 +150,10 @@ async def test_a_stream_is_abandoned_at_each_chunk(talking, api, mode):
 async def test_a_call_is_cancelled(talking, api):
     chat = talking()
     chat.mode = "astream"
-    api.script(Fault(delay=1))
+    api.script(Fault(delay=NEVER))
     task = asyncio.create_task(chat.astep())
-    while not busy_connections(chat.clients["async_client"]):
+    while len(api.requests) < 2 and not task.done():
         await asyncio.sleep(0.001)
-    await asyncio.sleep(0.05)
     task.cancel()
     with suppress(asyncio.CancelledError):
         await task

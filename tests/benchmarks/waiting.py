@@ -3,11 +3,12 @@
 import time
 
 from keepthinking.testing import FakeClaude, Fault
+from tests.waits import await_jobs
 
 from . import workload
 from .figures import Figure, Target
 from .frameworks import FRAMEWORKS
-from .timing import own_garbage_only
+from .timing import own_garbage_only, wait
 
 _TRIGGER, _NEVER = 4_000, 1_000_000
 
@@ -48,14 +49,17 @@ def _added_wait(framework, mode, turns, delay, pause):
         question = workload.prose(turn, 500)
         added -= control.wait_for(question)
         added += measured.wait_for(question)
-        measured.agent.pause(pause)
+        if pause:
+            measured.agent.pause(pause)
+        else:  # nothing is being measured, so the result mustn't depend on the machine's speed
+            wait(await_jobs())
     if not (summaries := measured.summaries()):
         raise AssertionError(f"{framework.NAME} used no {mode} summary.")
     return added / summaries, summaries
 
 
 def run(tiny):
-    modes, quick = ("background", "blocking", "stock"), (14, 0, 0.02)
+    modes, quick = ("background", "blocking", "stock"), (14, 0, 0)
     for framework in FRAMEWORKS:
         added = {mode: _added_wait(framework, mode, *quick) for mode in modes}  # so that no turn pays for imports
         if not tiny:

@@ -36,6 +36,7 @@ from pydantic import BaseModel
 from keepthinking import Compaction
 from keepthinking.langchain import ChatAnthropic, CompactionMiddleware
 from keepthinking.testing import Fault, call, text, thinking
+from tests.waits import wait_for_jobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::keepthinking.ThinkingLostWarning")
 
@@ -460,6 +461,7 @@ APPS = {
 
 
 @pytest.mark.filterwarnings("ignore:.*structured output", "ignore:tool_choice is forced")
+@pytest.mark.filterwarnings("ignore:A non-leading `SystemMessage` was moved")
 @pytest.mark.parametrize("app", APPS)
 def test_the_stock_class(app, api, causes):
     app(langchain_anthropic.ChatAnthropic(model="claude-opus-5-5", max_tokens=1000), api)
@@ -526,6 +528,7 @@ def test_our_compaction_has_no_break_and_keeps_thinking(api, causes, how, keep):
     model = ChatAnthropic(model="claude-opus-5-5", compaction=Compaction(**policy) if how == "model" else None)
     minutes = itertools.count()
     middleware = [] if how == "model" else [CompactionMiddleware(**policy, **{how: True})]
+    middleware.append(mw.before_model(lambda state, runtime: wait_for_jobs(), name="Wait"))
     talk(model, mw.dynamic_prompt(lambda _: f"It is 9:{next(minutes) // 3}."), *middleware, questions=QUESTIONS * 2)
     assert any(seen.kind == "compaction" for seen in api.requests)
     assert causes() == causes(responses=True) == set()

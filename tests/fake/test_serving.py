@@ -17,6 +17,7 @@ from keepthinking.testing import FakeClaude, Fault, Gateway, Reply, call, text, 
 from keepthinking.testing.api import betas
 from keepthinking.testing.api.models import PLATFORMS
 from tests.fake.chat import BOUND, ERROR, MARKER, Chat, add, assistant, refused, system, tool, user
+from tests.waits import IMPATIENT, NEVER, eventually
 
 ASK = {"model": "claude-opus-5-6", "max_tokens": 100, "messages": [user("Hi.")]}
 
@@ -73,10 +74,11 @@ def test_a_broken_stream_leaves_its_reply_for_the_next_try(api, fault, errors):
 
 
 def test_a_delayed_reply_is_used_up_only_if_the_client_waits(api):
-    api.script(Fault(delay=30), Fault(delay=0.01), "First.", "Second.")
+    api.script(Fault(delay=NEVER), Fault(delay=0.01), "First.", "Second.")
     client = api.client(max_retries=0)
     with pytest.raises(anthropic.APITimeoutError):
-        client.messages.create(**ASK, timeout=0.2)
+        client.messages.create(**ASK, timeout=IMPATIENT)
+    assert eventually(lambda: api.requests)
     assert [client.messages.create(**ASK).content[1].text for _ in range(2)] == ["First.", "Second."]
 
 

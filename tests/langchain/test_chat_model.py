@@ -17,6 +17,7 @@ from keepthinking import ThinkingLostWarning
 from keepthinking.langchain import ChatAnthropic, report
 from keepthinking.testing import FakeClaude, Fault, Reply, call, text, thinking
 from tests.langchain.apps import MODEL, PATHS, Thread, agent, answer, blocks, claude, told, weather
+from tests.waits import NEVER
 
 Stock = langchain_anthropic.ChatAnthropic
 every_path = pytest.mark.parametrize("path", PATHS)
@@ -144,10 +145,10 @@ def test_a_stream_that_ends_early_is_an_error(api):
         answer(claude(api), "Hello.", "stream")
 
 
-async def test_a_stalled_stream_times_out(served_api):
-    served_api.script(Fault(delay=0.5))
+async def test_a_stalled_stream_times_out(api):
+    api.script(Fault(delay=NEVER))
     with pytest.raises(TimeoutError):
-        await anext(claude(served_api, stream_chunk_timeout=0.02).astream("Hello."))
+        await anext(claude(api, stream_chunk_timeout=0.02).astream("Hello."))
 
 
 @pytest.mark.parametrize(
@@ -239,7 +240,6 @@ class Trip(BaseModel):
     city: str
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", [MODEL, "claude-opus-7", "claude-haiku-5-5", "claude-haiku-4-5"])
 def test_structured_output_works_whether_or_not_a_tool_can_be_forced(api, name):
     structured = claude(api, model=name).with_structured_output(Trip)

@@ -1,8 +1,5 @@
 """`CompactionMiddleware` and threshold compaction in real agents."""
 
-import asyncio
-import time
-
 import langchain_anthropic
 import pytest
 from langchain.agents.middleware import wrap_model_call
@@ -14,7 +11,6 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from keepthinking import Compaction, ThinkingLostWarning
 from keepthinking.langchain import ChatAnthropic, CompactionMiddleware, report
-from keepthinking.sending.background import JOBS
 from keepthinking.testing import FakeClaude, call
 from tests.langchain.apps import (
     MODEL,
@@ -32,6 +28,7 @@ from tests.langchain.apps import (
     told,
     weather,
 )
+from tests.waits import await_jobs
 
 SUMMARY = "They asked about OSLOFJORD."
 
@@ -218,9 +215,7 @@ async def test_a_background_summary_is_swapped_in_on_a_later_turn(api, mode, asy
         reply = await thread.aask(f"{mode} {turn}?") if asynchronous else thread.ask(f"{mode} {turn}?")
         assert report(reply).notices == (("compaction_started",) if turn == 4 else ())
         assert bool(report(reply).compacted) == (turn == 5)
-        deadline = time.monotonic() + 10
-        while JOBS.running() and time.monotonic() < deadline:
-            await asyncio.sleep(0.005)
+        await await_jobs()
     assert SUMMARY in thread.messages[0].text
     assert "OSLOFJORD" not in repr(thread.streamed)
     assert_kept_turns_think(api)

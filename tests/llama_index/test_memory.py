@@ -1,7 +1,5 @@
 """`CompactingMemory`: what it summarises, archives and gives back."""
 
-import asyncio
-
 import pytest
 from llama_index.core.agent.workflow import FunctionAgent, ReActAgent
 from llama_index.core.base.llms.types import ChatMessage, ThinkingBlock
@@ -13,9 +11,9 @@ from llama_index.core.tools import FunctionTool
 
 from keepthinking import Compaction, ThinkingLostWarning
 from keepthinking.llama_index import CompactingMemory, report
-from keepthinking.sending.background import JOBS
 from keepthinking.testing import call
 from tests.llama_index.kit import OtherProvider, add, claude, compactions, lookup, multiply, system, user
+from tests.waits import await_jobs
 
 
 async def talk(llm, memory, turns, start=0, **settings):
@@ -213,8 +211,7 @@ async def test_a_background_summary_is_swapped_in_on_a_later_turn(api, llm):
     memory = CompactingMemory.from_defaults(token_limit=3_000, background=True)
     for turn in range(10):
         await talk(llm, memory, 1, turn)
-        while JOBS.running():
-            await asyncio.sleep(0.01)
+        await await_jobs()
 
     assert await memory.aget_all(MessageStatus.ARCHIVED)
     assert len(await memory.aget_all()) == 40
