@@ -7,6 +7,9 @@ from copy import deepcopy
 import pytest
 import wrapt
 from anthropic.resources.beta.messages import Messages
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tests.chats import LangChainChat, tool
 
@@ -46,6 +49,21 @@ def test_a_tracer_that_wraps_the_sdks_method_sees_the_messages_and_tools(start, 
     chat.ask()
     assert seen == [(request.body["messages"], request.body["tools"]) for request in api.requests]
     assert (api.last.thinking_kept, api.failed) == (1, [])
+
+
+@pytest.mark.parametrize("model", ["claude-opus-5-6", "claude-haiku-4-5"], ids=["beta", "stable"])
+def test_the_sdks_own_span_has_the_usage_and_the_messages(start, api, mode, model):
+    exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracing = {"tracer_provider": provider, "traces": {"content_mode": "content"}}
+    chat = start(mode=mode)
+    chat.clients = {name: client.with_options(open_telemetry=tracing) for name, client in chat.clients.items()}
+    chat.reconfigure(model=model)
+    chat.ask("QUESTION9")
+    [span] = exporter.get_finished_spans()
+    usage = [span.attributes.get(f"gen_ai.usage.{kind}_tokens") for kind in ("input", "output")]
+    assert usage == [api.last.input_tokens, api.last.usage["output_tokens"]]
+    assert "QUESTION9" in span.attributes["gen_ai.input.messages"]
 
 
 def test_betas_from_the_client_the_headers_and_the_call_are_all_sent(chat, api):

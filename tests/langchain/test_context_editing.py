@@ -6,6 +6,7 @@ import langchain_anthropic
 import pytest
 from langchain.agents.middleware import ClearToolUsesEdit
 
+from keepthinking import ThinkingLostWarning
 from keepthinking.langchain import CompactionMiddleware, ContextEditingMiddleware, report
 from keepthinking.testing import FakeClaude, Fault, Gateway, call
 from tests.langchain.apps import agent, assert_all_kept, claude, clock, sent, weather
@@ -63,7 +64,7 @@ async def test_behind_a_gateway_that_strips_betas_results_are_cleared_before_sen
     api = FakeClaude(gateway=Gateway(strips_betas=True))
     edit = ClearToolUsesEdit(trigger=10, keep=1, placeholder="[gone]")
     thread = agent(api, ContextEditingMiddleware(edits=[edit], token_count_method=counting), mode=mode)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore", category=ThinkingLostWarning):
         for city in ["Oslo", "Rome", "Bern"]:
             question = f"The weather in '{city}'?"
             await thread.aask(question) if asynchronous else thread.ask(question)
@@ -91,3 +92,33 @@ def test_only_a_refusal_of_context_editing_is_answered_without_it(api, message, 
         reply = thread.ask("Weather?")
         assert (reply.text, report(reply).notices, report(reply).retries) == ("Rain.", ("refused:context_editing",), 1)
     assert ("context_management" in api.last.body, api.last.thinking_kept) == (not refusal, int(refusal))
+
+
+@pytest.mark.parametrize("prune", [False, True])
+@pytest.mark.parametrize("clears", [False, True], ids=["nothing to clear", "clears summarised results"])
+@pytest.mark.parametrize("asynchronous", [False, True])
+async def test_a_new_summary_is_used_when_context_editing_is_then_refused(api, mode, asynchronous, clears, prune):
+    def gateway(seen):
+        if "context_management" in seen.body and any(earlier.kind == "compaction" for earlier in api.requests):
+            return Fault(400, "context_management: Extra inputs are not permitted")
+        return None
+
+    api.rule = gateway
+    api.script_compaction("They asked about OSLOFJORD.")
+    editor = ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=10 if clears else 10**6, keep=1)])
+    compactor = CompactionMiddleware(trigger=("messages", 9), keep=("messages", 4), prune=prune)
+    thread = agent(api, editor, compactor, mode=mode)
+    with warnings.catch_warnings(action="ignore" if clears else "error", category=ThinkingLostWarning):
+        for city in ["Oslo", "Rome", "Bern"]:
+            question = f"The weather in '{city}'?"
+            await thread.aask(question) if asynchronous else thread.ask(question)
+
+    summary, refused, retried, following = api.requests[4:]
+    assert (summary.kind, api.failed) == ("compaction", [refused])
+    assert all("OSLOFJORD" in seen.text and "weather: Oslo" not in sent(seen) for seen in (retried, following))
+    said = report(thread.messages[-3])
+    assert (said.compacted, said.retries, said.notices) == (5, 1, ("refused:context_editing",))
+    assert thread.messages[-3].usage_metadata["input_tokens"] > retried.input_tokens  # the summary's cost is counted
+    assert ("OSLOFJORD" in thread.messages[0].text) == prune
+    if not clears:
+        assert (retried.thinking_kept, following.thinking_kept) == (2, 3)
