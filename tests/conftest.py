@@ -1,4 +1,4 @@
-"""No test leaves this machine or sees a real key, unless it is marked `live`."""
+"""No test leaves anything open. None leaves this machine or sees a real key, unless it is marked `live`."""
 
 import ipaddress
 import os
@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from keepthinking.sending import endpoints
+from tests.leftovers import closing_leftovers
 
 _network = {"open": False}
 
@@ -43,3 +44,9 @@ def _offline(request, monkeypatch):
         for name in list(os.environ):
             if name.startswith(("ANTHROPIC_", "KEEPTHINKING_SECRET", "LANGSMITH_", "LANGCHAIN_")):
                 monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _nothing_left_open():
+    with closing_leftovers():
+        yield

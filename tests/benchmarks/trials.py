@@ -7,8 +7,10 @@ import io
 import itertools
 import json
 import random
+import shutil
 import tempfile
 import warnings
+import weakref
 from collections import deque
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -238,12 +240,13 @@ def explain(framework, size):
     requests = [histories.request(framework, Story(), messages[: len(messages) - less]) for less in (4, 2, 0)]
     bodies = [model.to_batch_item(request, tools=framework.TOOLS).params for request in requests]
     bodies[-1]["system"] = workload.with_clock(0)
-    folder = tempfile.TemporaryDirectory()
-    Path(folder.name, "log").write_text("\n".join(map(json.dumps, bodies)))
+    log = Path(tempfile.mkdtemp(), "log")
+    log.write_text("\n".join(map(json.dumps, bodies)))
 
     def action():
         with redirect_stdout(io.StringIO()):
-            if main(["explain", str(Path(folder.name, "log"))]) != 1:
+            if main(["explain", str(log)]) != 1:
                 raise AssertionError("explain found no break.")
 
+    weakref.finalize(action, shutil.rmtree, log.parent)
     return [lambda: action]

@@ -29,7 +29,7 @@ from keepthinking.llama_index import Anthropic, CompactingMemory
 from keepthinking.testing import call
 from tests import mcp_server
 
-pytestmark = pytest.mark.filterwarnings("ignore::keepthinking.ThinkingLostWarning", "ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::keepthinking.ThinkingLostWarning")
 
 QUESTIONS = ["Use weather for 'Oslo'.", "Use clock for 'Lima'.", "Use weather for 'Pune'.", "Use clock for 'Kobe'."]
 PNG = base64.b64decode(
@@ -366,6 +366,7 @@ async def test_an_app_that_stores_only_text_leaves_its_thinking_out(app, stock_l
     assert [found["changes"][0]["cause"] for found in result["findings"]] == ["thinking_left_out"]
 
 
+@pytest.mark.filterwarnings("ignore:Skipping serialization")  # a saved context leaves out the stock memory
 @pytest.mark.parametrize("app", REFUSED)
 async def test_a_history_that_the_api_refuses(app, stock_llm, api, explain, exchanges):
     with pytest.raises(anthropic.BadRequestError):
@@ -457,7 +458,7 @@ async def test_an_mcp_server_that_is_listed_again(stock_llm, api, explain, tmp_p
     ]
 
 
-@pytest.mark.filterwarnings("ignore:Default value .* is not JSON serializable")
+@pytest.mark.filterwarnings("ignore:Default value .* is not JSON serializable", "ignore:Skipping serialization")
 @pytest.mark.parametrize("app", [*APPS, *TEXT_ONLY, *REFUSED])
 async def test_our_class_has_no_break(app, api, explain):
     await app(Anthropic(model="claude-opus-5-5"), api)

@@ -72,6 +72,7 @@ def change(causes, explain, exchanges):
         ("invoke", [{"type": "hologram"}], "text\n+ null"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")  # the stock class dumps a block of an unknown type
 def test_what_langchain_alters_in_a_reply(api, change, path, blocks, shown):
     api.script([*blocks, *END])
     stock().invoke([QUESTION, answer(stock(), [QUESTION], path), HumanMessage("Sure?")])

@@ -35,6 +35,7 @@ def shape(events):
 
 
 @pytest.mark.parametrize("name", [name for name in names() if exchanges(name)[0]["request"]])
+@pytest.mark.filterwarnings("ignore:The model .* is deprecated")  # a recording keeps the model that made it
 def test_the_fake_answers_as_the_api_did(name):
     api, fresh = FakeClaude(enforce="not-enforced" not in name), {}
     for exchange in exchanges(name):

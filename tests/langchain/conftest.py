@@ -1,8 +1,5 @@
-import warnings
-
 import pytest
 
-from keepthinking import ThinkingLostWarning
 from keepthinking.testing import FakeClaude
 
 
@@ -21,11 +18,3 @@ def served_api():
 def mode(request):
     """How a graph is run. LangGraph streams the model in the last two, and stores v1 blocks in the last."""
     return request.param
-
-
-@pytest.fixture(autouse=True)
-def _a_loss_is_an_error_unless_expected():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", ThinkingLostWarning)
-        warnings.filterwarnings("ignore", message=".*(is in beta|is experimental)")
-        yield

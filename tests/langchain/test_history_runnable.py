@@ -6,7 +6,7 @@ from keepthinking import Compaction
 from tests.langchain.apps import claude
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*(RunnableWithMessageHistory is|`InMemoryChatMessageHistory` was) deprecated")
 def test_the_deprecated_history_runnable_compacts_while_it_streams(api):
     history = InMemoryChatMessageHistory()
     chain = RunnableWithMessageHistory(

@@ -7,6 +7,9 @@ from langchain_tests.unit_tests import ChatModelUnitTests
 from keepthinking.langchain import ChatAnthropic
 from tests.langchain.apps import MODEL
 
+# The suites ask for a method that the stock class lacks too.
+pytestmark = pytest.mark.filterwarnings("ignore:Unrecognized structured output method 'json_mode'")
+
 
 class TestUnit(ChatModelUnitTests):
     chat_model_class = ChatAnthropic
