@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from keepthinking.sending import endpoints
+from keepthinking.sending import endpoints, secrets
 from tests.leftovers import closing_leftovers
 
 _network = {"open": False}
@@ -40,6 +40,7 @@ def _offline(request, monkeypatch):
     live = request.node.get_closest_marker("live") is not None
     monkeypatch.setitem(_network, "open", live)
     endpoints.clear()  # ports are reused
+    secrets._process_secret.cache_clear()  # it warns once
     if not live:
         for name in list(os.environ):
             if name.startswith(("ANTHROPIC_", "KEEPTHINKING_SECRET", "LANGSMITH_", "LANGCHAIN_")):

@@ -94,3 +94,14 @@ def test_a_dict_on_the_model_holds_the_arguments_of_a_policy(start, api, policy)
 def test_any_other_dict_on_the_model_is_refused(start, policy, words):
     with pytest.raises(ValueError, match=words):
         start(compaction=policy)
+
+
+def test_a_call_takes_a_policy_as_a_dict_too(start, api):
+    chat = start()
+    assert [chat.ask(compaction=POLICY).compacted for _ in range(3)] == [0, 0, 3]
+
+
+def test_none_in_extra_body_takes_a_parameter_away(start, api):
+    chat = start(compaction=POLICY)
+    assert [chat.ask(extra_body={"output_config": None}).compacted for _ in range(3)] == [0, 0, 3]
+    assert (api.failed, "output_config" in api.last.body) == ([], False)

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
+from keepthinking.core.records.record import Record
 from keepthinking.sending.secrets import sealer_for
 from keepthinking.testing import FakeClaude
 
@@ -64,7 +66,8 @@ def test_records_add_at_most_15_percent_even_where_thinking_has_no_text(framewor
 def _wire_and_records(framework, messages):
     """But for what a record says of the cache, which depends on the time and on the traffic before it."""
     sealer = sealer_for((workload.SECRET,), None, "")
-    return [(turn.message, {**(sealer.open(turn.stored or "") or {}), "y": 0}) for turn in framework.to_turns(messages)]
+    turns = framework.to_turns(messages)
+    return [(turn.message, replace(Record.load(sealer.open(turn.stored or "") or {}), visit=())) for turn in turns]
 
 
 @pytest.mark.parametrize("story", [Story(), Story(images=True), Story(clock=TURN)], ids=["plain", "images", "clock"])

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from keepthinking import Compaction, ThinkingLostWarning
 from keepthinking.cli import main
+from keepthinking.sending.background import JOBS
 from keepthinking.timeline import timeline
 
 from . import histories, workload
@@ -81,6 +82,7 @@ class NextCall:
 
     def _prepare(self, earlier_model, model, *, ours):
         framework, story, api = self.framework, self.story, self._api
+        JOBS.clear()  # or an earlier sample's summary would be used
         messages = list(self._loaded or histories.loaded(framework, self._stored))
         if ours and self.summarised:
             api.queue(_SUMMARY)

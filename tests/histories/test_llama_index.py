@@ -6,6 +6,7 @@ import pytest
 from llama_index.core import Document, MockEmbedding, Settings, SummaryIndex
 from llama_index.core.agent.workflow import FunctionAgent, ReActAgent
 from llama_index.core.chat_engine import CondensePlusContextChatEngine, ContextChatEngine
+from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import FactExtractionMemoryBlock
 from llama_index.core.workflow import Context
 
@@ -46,7 +47,7 @@ async def test_a_react_agents_old_turns_are_summarised(api):
 
 async def fill(memory, turns=8):
     for _ in range(turns):
-        await memory.aput_messages([user(f"Question{FILLER}"), user("Noted.").model_copy(update={"role": "assistant"})])
+        await memory.aput_messages([user(f"Question{FILLER}"), ChatMessage("Noted.", role="assistant")])
 
 
 async def test_the_llm_that_the_memory_is_given_summarises():

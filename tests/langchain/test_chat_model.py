@@ -197,6 +197,7 @@ def test_the_llm_cache_tells_settings_apart(api, other):
     assert len(api.requests) == 2
 
 
+@pytest.mark.filterwarnings("ignore:keepthinking has no secret")
 def test_the_llm_cache_gives_no_record_that_another_api_key_sealed(served_api):
     cache, history = InMemoryCache(), [HumanMessage("Hello.")]
     for key in ("a" * 40, "b" * 40, "b" * 40):

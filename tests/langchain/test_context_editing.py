@@ -120,5 +120,6 @@ async def test_a_new_summary_is_used_when_context_editing_is_then_refused(api, m
     assert (said.compacted, said.retries, said.notices) == (5, 1, ("refused:context_editing",))
     assert thread.messages[-3].usage_metadata["input_tokens"] > retried.input_tokens  # the summary's cost is counted
     assert ("OSLOFJORD" in thread.messages[0].text) == prune
+    assert said.lost == 2 - retried.thinking_kept  # and none that the summary covers
     if not clears:
         assert (retried.thinking_kept, following.thinking_kept) == (2, 3)

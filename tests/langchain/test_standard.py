@@ -42,5 +42,6 @@ class TestIntegration(ChatModelIntegrationTests):
             "model": MODEL,
             "base_url": self.api.base_url,
             "api_key": self.api.api_key,
+            "secret": "the standard tests' secret",
             "require_finish_signal": True,
         }

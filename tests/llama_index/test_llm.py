@@ -99,6 +99,7 @@ def test_the_stock_arguments_reach_the_api(api):
         llm = Anthropic(
             base_url=api.base_url,
             api_key=api.api_key,
+            secret="a secret for the test",
             default_headers={"x-team": "blue"},
             system_prompt="Be brief.",
             thinking_dict={"type": "adaptive", "display": "summarized"},
@@ -450,7 +451,7 @@ async def test_raw_reads_like_the_sdks_objects_and_is_plain_json(api, llm, metho
 
 async def test_a_client_assigned_as_with_the_stock_class_is_used(api):
     with FakeClaude() as other:
-        llm = Anthropic(base_url=other.base_url, api_key=other.api_key)
+        llm = Anthropic(base_url=other.base_url, api_key=other.api_key, secret="a secret for the test")
         untouched = llm.model_copy()
         llm.complete("Before.")
         llm._client = api.client()

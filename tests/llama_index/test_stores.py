@@ -151,6 +151,7 @@ async def test_a_double_submit_archives_once_and_keeps_the_context(api, llm, pla
     assert api.failed == []
 
 
+@pytest.mark.filterwarnings("ignore:Old turns were archived without a summary")
 async def test_two_writers_with_another_provider_drop_old_turns_once(place):
     one, two = [await place.memory(token_limit=1_000, token_flush_size=100, tokenizer_fn=str.split) for _ in range(2)]
     await one.aset([ChatMessage(f"{m.content} " + "word " * 98, role=m.role) for m in turns("old", 6)[:-1]])

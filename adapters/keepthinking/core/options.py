@@ -53,8 +53,10 @@ class Options:
     def take(self, arguments: Json) -> "Options":
         """These options with those of one call, which are removed from `arguments`."""
         given = {name: arguments.pop(name) for name in PER_CALL if name in arguments}
-        if isinstance(given.get("compaction"), dict):  # the API's own parameter: the application compacts by hand
-            arguments["compaction"], given["compaction"] = given["compaction"], None
+        if isinstance(policy := given.get("compaction"), dict):
+            by_hand = "type" in policy  # the API's own parameter
+            arguments |= {"compaction": policy} if by_hand else {}
+            given["compaction"] = None if by_hand else Compaction(**policy)
         if given.get("scope", "") is None:
             del given["scope"]
         return replace(self, **given) if given else self

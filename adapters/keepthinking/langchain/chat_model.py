@@ -48,7 +48,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
 
     def _rest_of_cache_key(self) -> str:
         """The LLM cache's key has to cover all that shapes a request, and whose record the reply carries."""
-        given = orders.current() if orders.current().are_for(self) else orders.Orders()
+        given = orders.current()
         clients = [client for client in (self.client, self.async_client) if client is not None] or [self._sdk_client()]
         sealers = sorted({self._sealer(client).name for client in clients})
         fields = [getattr(self, name) for name in _NOT_IN_STOCK_KEY]
@@ -71,7 +71,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
     def _prepare(
         self, messages: list[BaseMessage], stop: list[str] | None, arguments: Json, *, asynchronous: bool = False
     ) -> Exchange:
-        given = orders.for_call(self, messages)
+        given = orders.take(self, messages, arguments.get("tools") or ())
         clear_here = given.clear_here
         options = {name: arguments[name] for name in PER_CALL if name in arguments}  # stock would drop a None
         return self._exchange(

@@ -6,10 +6,11 @@ import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.compaction.jobs import StartJob
+from ..core.compaction.request import Ask
 from ..core.wire.request import Request
 
 _LIFETIME = 3_600.0
@@ -38,8 +39,14 @@ class Job:
             self.finish(error.with_traceback(None))
 
     def finish(self, outcome: Any) -> None:
-        if isinstance(self.started.asking.step, Request):  # a finished job needn't hold on to the conversation
-            self.started.asking.step.params["messages"] = []
+        asking = self.started.asking  # a finished job needn't hold on to the conversation
+        if isinstance(asking.step, Request):
+            step: Request | Ask = replace(
+                asking.step, params=asking.step.params | {"messages": []}, origins={}, caching=None
+            )
+        else:
+            step = asking.step._replace(prompt="")
+        self.started = self.started._replace(asking=asking._replace(step=step))
         self.outcome, self.done = outcome, True
 
 

@@ -18,12 +18,12 @@ _READ = (
 
 def normalised(params: Json) -> Json:
     """The caller's arguments with what we must see taken out of `extra_body` and `extra_headers`."""
+    if extra := params.get("extra_body"):
+        params = params | {key: extra[key] for key in _READ if key in extra} | {"extra_body": without(extra, *_READ)}
     params = {key: value for key, value in params.items() if value is not None}
     betas = params.pop("betas", [])
     if isinstance(betas, str):
         raise TypeError(f"betas must be a list of strings, such as [{betas!r}].")
-    if extra := params.get("extra_body"):
-        params |= {key: extra[key] for key in _READ if key in extra} | {"extra_body": without(extra, *_READ)}
     if headers := params.get("extra_headers"):
         listed, params["extra_headers"] = split_betas(headers)
         betas = [*betas, *listed]

@@ -6,7 +6,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from ..api.content import Json
-from ..history.thinking import Thinking
+from ..history.thinking import Thinking, predict
 from ..prompt.diff import Span
 from ..records.record import Kind, Summary
 from ..repairs.refused import Fix
@@ -103,6 +103,8 @@ class Concessions:
         moved = replace(reread, **{name: getattr(self, name) for name in kept})
         if self.summary:
             moved = moved.with_summary(replace(self.summary, covers=moved.thinking.history.digest(self.summary.cut)))
+            covered = predict(reread.thinking.history).lost - predict(moved.thinking.history).lost  # which is no loss
+            moved = replace(moved, thinking=replace(moved.thinking, lost=moved.thinking.lost - covered))
         return moved.restart(self.restarted) if self.restarted else moved
 
     def progressed(self, **changes: Any) -> "Concessions":

@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain.agents.middleware.types import ModelCallResult, ModelRequest, ModelResponse
+from langchain_core.language_models import BaseChatModel
 
 from .. import orders
 from ..chat_model import ChatAnthropic
@@ -15,21 +16,12 @@ from ..orders import Orders
 from ..stored import KEY
 
 
-def _unbound(model: Any) -> Any:
-    return getattr(model, "bound", model)
+class _WatchedRequest(ModelRequest[Any]):
+    """Tells the current orders what later middleware makes of it, since `override` keeps a request's class."""
 
-
-class _Watched(ModelRequest[Any]):
-    """Adds each model that is put on it to the current orders. `override` keeps a request's class."""
-
-    @property
-    def model(self) -> Any:
-        return vars(self)["model"]
-
-    @model.setter
-    def model(self, model: Any) -> None:
-        vars(self)["model"] = model
-        orders.current().models.append(_unbound(model))
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(**fields)
+        orders.current().requests.append(self)
 
 
 class OrderingMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -56,27 +48,27 @@ class OrderingMiddleware(AgentMiddleware[Any, Any, Any]):
 
     @contextmanager
     def _ordering(self, request: ModelRequest[Any]) -> Iterator[ModelRequest[Any]]:
-        model = _unbound(request.model)
-        if not isinstance(model, ChatAnthropic):  # fail at once, rather than let the context grow unchecked
+        model = orders.unwrapped(request.model)
+        if isinstance(model, BaseChatModel) and not isinstance(model, ChatAnthropic):  # or the context grows unchecked
             raise TypeError(
                 f"{type(self).__name__} works through keepthinking.langchain.ChatAnthropic, but this call's model is "
                 f"{type(model).__module__}.{type(model).__name__}. Pass an instance of ours (a model string builds "
                 f"the stock class), or use LangChain's {self.replaces}. With a fallback to another provider, list the "
                 "fallback middleware after this one."
             )
-        # An unwatched request is the first of ours in its agent, which may run inside another agent's middleware.
-        earlier = orders.current() if isinstance(request, _Watched) else Orders()
-        with orders.given(replace(earlier, **self.orders_for(request))):
-            given = {item.name: getattr(request, item.name) for item in fields(request)}
-            yield _Watched(**given)
+        earlier = orders.current()  # those of another agent, if this one runs inside its middleware
+        same_agent = earlier.requests and earlier.requests[-1].runtime is request.runtime
+        with orders.given(replace(earlier if same_agent else Orders(), **self.orders_for(request))):
+            yield _WatchedRequest(**{item.name: getattr(request, item.name) for item in fields(request)})
 
     def _checked(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
         """A later middleware may have picked another model. That can be a fallback, so it isn't an error."""
         metadata = response.result[0].response_metadata if response.result else {}
-        if "model_provider" in metadata and KEY not in metadata:
+        if "model_provider" in metadata and not (KEY in metadata and orders.current().taken_by):
             warnings.warn(
-                f"{type(self).__name__} had no effect on this call: a later middleware gave it to a model that isn't "
-                "keepthinking.langchain.ChatAnthropic, which was sent the whole stored history.",
+                f"{type(self).__name__} had no effect on this call, and the whole stored history was sent. A later "
+                "middleware chose a model that isn't keepthinking.langchain.ChatAnthropic, or built a new request "
+                "instead of using request.override.",
                 stacklevel=2,
             )
         return response
