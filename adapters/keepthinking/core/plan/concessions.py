@@ -103,8 +103,9 @@ class Concessions:
         moved = replace(reread, **{name: getattr(self, name) for name in kept})
         if self.summary:
             moved = moved.with_summary(replace(self.summary, covers=moved.thinking.history.digest(self.summary.cut)))
-            covered = predict(reread.thinking.history).lost - predict(moved.thinking.history).lost  # which is no loss
-            moved = replace(moved, thinking=replace(moved.thinking, lost=moved.thinking.lost - covered))
+            # Thinking that the summary covers is no loss.
+            lost = moved.thinking.lost - predict(reread.thinking.history).lost + predict(moved.thinking.history).lost
+            moved = replace(moved, thinking=replace(moved.thinking, lost=lost))
         return moved.restart(self.restarted) if self.restarted else moved
 
     def progressed(self, **changes: Any) -> "Concessions":
