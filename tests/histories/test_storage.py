@@ -101,7 +101,7 @@ def test_a_report_of_many_brackets_counts_as_damaged(chat, api):
 
 @pytest.mark.parametrize("fault", ["altered", "misplaced"])
 def test_the_applications_own_summary_goes_as_text_if_it_is_rejected(api, fault):
-    chat = LangChainChat(api)
+    chat = LangChainChat(api, prompt=None)
     chat.ask("The code is CODE77.")
     (block,) = chat.model.invoke(chat.messages, compaction={"type": "summarize"}).content
     block = {**block, "content": block["content"] + " Edited."} if fault == "altered" else block
