@@ -89,7 +89,7 @@ ChatAnthropic(model="claude-opus-5-6", client=FakeClaude().client(), secret="a" 
 
 def test_the_dependency_is_capped_at_the_tested_version():
     needed = next(Requirement(line) for line in requires("keepthinking") if line.startswith("langchain-anthropic"))
-    major, minor = map(int, upstream.TESTED.split("."))
+    major, minor = map(int, upstream.TESTED["langchain-anthropic"].split("."))
     assert f"{major}.{minor}.99" in needed.specifier
     assert f"{major}.{minor + 1}" not in needed.specifier
 

@@ -9,6 +9,7 @@ from .chat_model import ChatAnthropic
 from .middleware.compaction import CompactionMiddleware
 from .middleware.context_editing import ContextEditingMiddleware
 from .middleware.live_tools import LiveToolsMiddleware
+from .model_strings import install
 from .stored import forget, report
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "ContextEditingMiddleware",
     "LiveToolsMiddleware",
     "forget",
+    "install",
     "report",
 ]

@@ -1,14 +1,16 @@
-"""Every private name of langchain-anthropic that we use. `tests/langchain/test_upstream.py` pins each of them.
+"""Every private name of LangChain and its packages that we use. `tests/langchain/test_upstream.py` pins each.
 
 Messages that we didn't write go through the stock converter, so that they reach the API as they always have.
 """
 
-from collections.abc import AsyncGenerator, Awaitable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
-from types import SimpleNamespace
+from importlib.util import find_spec
+from types import ModuleType, SimpleNamespace
 from typing import Any, cast
 
 import anthropic
@@ -20,11 +22,11 @@ from langchain_core.runnables import Runnable
 
 from ..adapter import Json
 
-TESTED = "1.9"
+TESTED = {"langchain-anthropic": "1.9", "langchain": "1.7", "langchain-aws": "1.10", "deepagents": "0.7"}
 
 
 class UpstreamChangedError(RuntimeError):
-    """The installed langchain-anthropic lacks something that the tested version has."""
+    """An installed package lacks something that the tested version has."""
 
 
 class _Names:
@@ -41,12 +43,17 @@ class _Names:
         return found
 
 
-def _changed(name: str) -> UpstreamChangedError:
+def _changed(name: str, package: str = "langchain-anthropic") -> UpstreamChangedError:
     return UpstreamChangedError(
-        f"keepthinking {version('keepthinking')} works with langchain-anthropic {TESTED}, but "
-        f"{version('langchain-anthropic')} is installed and has no {name}. "
-        f"Run: pip install 'langchain-anthropic=={TESTED}.*'"
+        f"keepthinking {version('keepthinking')} works with {package} {TESTED[package]}, but "
+        f"{version(package)} is installed and has no {name}. Run: pip install '{package}=={TESTED[package]}.*'"
     )
+
+
+def _private(module: ModuleType, name: str) -> Any:
+    if not hasattr(module, name):
+        raise _changed(f"{module.__name__}.{name}", module.__name__.partition(".")[0].replace("_", "-"))
+    return getattr(module, name)
 
 
 _models, _compat, _timeouts = _Names("chat_models"), _Names("_compat"), _Names("_stream_timeout")
@@ -104,6 +111,37 @@ class StockModel(langchain_anthropic.ChatAnthropic):
 
     def _calling_output_tool(self, schema: dict[str, Any] | type, tool: Json) -> Runnable[Any, BaseMessage]:
         raise NotImplementedError
+
+
+@contextmanager
+def building_models(build: Callable[..., Any]) -> Iterator[None]:
+    """Have each model that is named by a string made by `build(provider, stock_builder, **arguments)`."""
+    base = import_module("langchain.chat_models.base")
+
+    def creator(stock: Callable[[str], Any], provider: str) -> Any:  # in front of the stock function's cache
+        return partial(build, provider, stock(provider))
+
+    def default_model(stock: Callable[[], Any]) -> Any:  # deepagents builds this one directly
+        return base.init_chat_model(f"anthropic:{stock().model}")
+
+    with ExitStack() as undo:
+        _wrap(undo, base, "_get_chat_model_creator", creator)
+        if find_spec("deepagents") and hasattr(graph := import_module("deepagents.graph"), "get_default_model"):
+            _wrap(undo, graph, "_build_default_model", default_model)
+        yield
+
+
+def _wrap(undo: ExitStack, module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
+    stock = _private(module, name)
+    setattr(module, name, partial(wrapper, stock))
+    undo.callback(setattr, module, name, stock)
+
+
+def bedrock_connection(model: Any) -> Json:
+    """The clients of a `ChatAnthropicBedrock`. The guardrail goes on them, so that a summary's request has it too."""
+    to_headers = _private(import_module("langchain_aws.chat_models.anthropic"), "_guardrail_config_to_headers")
+    model.default_headers = {**(model.default_headers or {}), **to_headers(model.guardrail_config)}
+    return {"client": model._client, "async_client": model._async_client, "default_headers": model.default_headers}
 
 
 def finish_fields(stop_reason: str | None) -> Json:

@@ -52,9 +52,9 @@ class OrderingMiddleware(AgentMiddleware[Any, Any, Any]):
         if isinstance(model, BaseChatModel) and not isinstance(model, ChatAnthropic):  # or the context grows unchecked
             raise TypeError(
                 f"{type(self).__name__} works through keepthinking.langchain.ChatAnthropic, but this call's model is "
-                f"{type(model).__module__}.{type(model).__name__}. Pass an instance of ours (a model string builds "
-                f"the stock class), or use LangChain's {self.replaces}. With a fallback to another provider, list the "
-                "fallback middleware after this one."
+                f"{type(model).__module__}.{type(model).__name__}. Pass an instance of ours, call "
+                "keepthinking.langchain.install() before a model is built from a string, or use LangChain's "
+                f"{self.replaces}. With a fallback to another provider, list the fallback middleware after this one."
             )
         earlier = orders.current()  # those of another agent, if this one runs inside its middleware
         same_agent = earlier.requests and earlier.requests[-1].runtime is request.runtime
