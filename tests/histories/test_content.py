@@ -96,7 +96,7 @@ LANGCHAIN_ONLY = {
         "wrong_role",
         0,
     ),
-    "a JSON block in a result": (from_tool({"type": "json", "json": {"total": 42}}), "sent_as_text", 1),
+    "an unknown block in a result": (from_tool({"type": "sum", "sum": {"total": 42}}), "sent_as_text", 1),
     "cited and uncited documents": (
         from_tool(document(), document(citations={"enabled": True})),
         "citations_enabled",
@@ -125,7 +125,7 @@ def test_a_fault_that_only_langchain_can_store(api, fault):
 
 
 def test_an_unknown_block_is_still_read(api):
-    check(LangChainChat(api), *LANGCHAIN_ONLY["a JSON block in a result"])
+    check(LangChainChat(api), *LANGCHAIN_ONLY["an unknown block in a result"])
     assert '"total": 42' in api.last.text
 
 

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 
 from ..adapter import MESSAGE_FIELDS, Converter, Json, Turn, as_blocks, capabilities, tool_input, without
 from ..adapter import blocks as rules
-from . import upstream
+from . import converse, upstream
 from .stored import KEY
 
 _ROLES = {
@@ -24,7 +24,7 @@ _V1_ONLY = (
 
 def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
     """Only the fields that matter are picked out here. Converting them is cached, because this runs on every call."""
-    turns = []
+    turns, unlabelled_model = [], None
     for index, message in enumerate(messages):
         kind = message.type
         data: tuple[Any, ...]
@@ -32,12 +32,13 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
             ai: Any = message
             get = message.response_metadata.get
             origin = (get(KEY), get("output_version"), get("model_provider"), get("model_name"))
+            unlabelled_model = None if get("model_provider") else get("model_name")
             # No `tool_calls` means that they were cancelled, unless results follow: then they just weren't stored.
             listed = bool(ai.tool_calls) or index + 1 == len(messages) or messages[index + 1].type != "tool"
             data = ("assistant", message.content, ai.tool_calls, ai.invalid_tool_calls, listed, origin)
         elif isinstance(message, ToolMessage):
             content = _error_content(message) if message.status == "error" else message.content
-            data = ("tool", content, message.tool_call_id, message.status)
+            data = ("tool", content, message.tool_call_id, message.status, unlabelled_model)
         else:
             role = _ROLES.get(getattr(message, "role", kind))
             if role is None:
@@ -69,12 +70,22 @@ def _to_turn(data: tuple[Any, ...]) -> Turn:
     role, content, *rest = data
     if role == "assistant":
         return _assistant(content, *rest)
+    content = converse.from_application(content)
     if role == "tool":
-        return Turn.of("user", upstream.tool_result(content, *rest))
+        return Turn.of("user", _result(content, *rest))
     if role == "user" and isinstance(content, str):
         return Turn.of(role, content, rest[0])
     message = SystemMessage(content) if role == "system" else HumanMessage(content)
     return Turn.of(role, upstream.content_of(message), rest[0], fields=rest[1])
+
+
+def _result(content: Any, id_: str, status: str, unlabelled_model: Any) -> str | list[Json]:
+    """`ChatAnthropicVertex` names no provider on its replies. Its thinking is bound to results without `is_error`."""
+    blocks = upstream.tool_result(content, id_, status)
+    row = capabilities.of_model(unlabelled_model) if isinstance(unlabelled_model, str) else None
+    if row and row.prefix_check:
+        return [block if block.get("is_error") else without(block, "is_error") for block in as_blocks(blocks)]
+    return blocks
 
 
 def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool, origin: tuple[Any, ...]) -> Turn:
@@ -83,6 +94,9 @@ def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool,
     ours = isinstance(stored, str)
     if provider == "openai" and version != "v1" and isinstance(content, list):  # its own blocks would be a 400
         content, version = AIMessage(content, response_metadata={"model_provider": provider}).content_blocks, "v1"
+    row = capabilities.of_model(model) if isinstance(model, str) else None
+    if provider in ("bedrock", "bedrock_converse") and row and isinstance(content, list):
+        content, provider = converse.from_claude(content), "anthropic"
     v1 = isinstance(content, list) and (version == "v1" or any(_is_v1(block, ours) for block in content))
     if v1:
         content = _from_v1(content, provider or "anthropic")
@@ -106,7 +120,6 @@ def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool,
         response_metadata={"model_provider": provider},
     )
     formatted = upstream.content_of(message)
-    row = capabilities.of_model(model) if isinstance(model, str) else None
     blocks = formatted if isinstance(formatted, str) else [_settled(b) for b in formatted if _kind(b) not in _V1_ONLY]
     return Turn.of("assistant", blocks, unbound=row is not None and not row.prefix_check)
 

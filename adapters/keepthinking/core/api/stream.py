@@ -75,6 +75,8 @@ class Assembler:
             }
             pieces = [piece for index in list(self._open) for piece in self._stop(index, False)]
             pieces += self._retract(list(self._runnable), self.header["stop_reason"]) if self.finished else []
+        elif kind == "message_stop":  # Bedrock puts a guardrail's verdict here
+            self.header = self.header | without(event, "type")
         if self._hold_calls:
             pieces = self._hold(pieces, kind in ("message_delta", "message_stop"))
         return self._await(pieces, self._awaited) if self._awaited else pieces
