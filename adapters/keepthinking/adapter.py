@@ -97,6 +97,7 @@ class Settings(BaseModel):
         *,
         signed_in: str | None = None,
         user: str | None = None,
+        thread: str | None = None,
         view: View | None = None,
         cleared: Callable[[], Sequence[Turn]] | None = None,
         **overrides: Any,
@@ -107,6 +108,7 @@ class Settings(BaseModel):
             params: The arguments of `messages.create` but for `messages`, with any options that the caller gave.
             signed_in: The user that the framework has authenticated.
             user: The scope of last resort.
+            thread: The framework's id for the conversation.
             view: Gives a reply's blocks as they will come back from the framework's lossiest format.
             cleared: Gives the turns with the option `clearing` carried out, for an endpoint that refuses it.
             overrides: Options from a memory class or middleware. They outrank the model's, but not the caller's.

@@ -79,6 +79,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
             to_turns(messages),
             self._parameters(messages, stop, without(arguments, *options)) | options,
             **_users(),
+            thread=_field(_configurable(), "thread_id"),
             view=through_v1,
             cleared=(lambda: to_turns(clear_here(messages))) if clear_here else None,
             compaction=given.compaction,
@@ -221,9 +222,13 @@ def _require_call(message: AIMessage) -> AIMessage:
     return message
 
 
+def _configurable() -> Json:
+    return (var_child_runnable_config.get() or {}).get("configurable", {})
+
+
 def _users() -> dict[str, Any]:
     """Whom LangGraph has signed in, and the `user_id` in the run's `configurable` or context."""
-    configurable = (var_child_runnable_config.get() or {}).get("configurable", {})
+    configurable = _configurable()
     signed_in = _field(configurable.get("langgraph_auth_user"), "identity")
     try:
         context = get_runtime().context

@@ -23,6 +23,7 @@ class CompactionOrder(NamedTuple):
     policy: MemoryPolicy
     over_limit: bool
     memory: str  # its token
+    session_id: str
 
 
 class ReplyDetails(NamedTuple):

@@ -70,12 +70,14 @@ class Anthropic(StructuredOutput):
         # A marker caches all before it, and the API takes only four, so one does for the stock class's many.
         turns = to_turns(messages, None if self.cache_idx is None else min(self.cache_idx, len(messages) - 1))
         instead_of_format = params.pop("instead_of_format", None)
-        policy = attached.wished_policy(attached.order_in(messages, self._summarise), turns)
+        order = attached.order_in(messages, self._summarise)
+        policy = attached.wished_policy(order, turns)
         passages = attached.read(messages[0], attached.Passages) if messages else None
         exchange = self._exchange(
             client,
             turns,
             params,
+            thread=order and order.session_id,
             compaction=policy,
             instead_of_format=instead_of_format,
             passages=passages and passages.text,

@@ -119,7 +119,9 @@ class CompactingMemory(Memory):
         if self.memory_blocks:
             await self._add_blocks(messages, input, block_kwargs)
         if messages:
-            attached.attach(messages[-1], attached.CompactionOrder(self._policy(), over_limit, self._token))
+            attached.attach(
+                messages[-1], attached.CompactionOrder(self._policy(), over_limit, self._token, self.session_id)
+            )
         return messages
 
     def _is_over_limit(self, messages: list[ChatMessage]) -> bool:
