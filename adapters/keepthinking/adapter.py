@@ -32,14 +32,15 @@ from .core.wire.reply import View
 from .sending.batches import BatchItem
 from .sending.endpoints import endpoint_of
 from .sending.exchange import Exchange, MissingOutputError, Progress, StreamCutError
+from .sending.reply_store import Replies, Store, forget_replies, owner_name
 from .sending.secrets import check_secrets, sealer_for
 
 __all__ = [
     "EMPTY", "FORGOTTEN", "MESSAGE_FIELDS", "NEARLY_FULL", "PER_CALL", "SKIPPED", "SUMMARY_HEADING",
     "SUMMARY_INSTRUCTIONS", "BatchItem", "Cache", "Compaction", "Converter", "Exchange", "Json", "MemoryPolicy",
     "MissingOutputError", "Piece", "Progress", "Pruning", "Report", "Result", "Settings", "Size", "StreamCutError",
-    "Summariser", "Trigger", "Turn", "as_blocks", "blocks", "capabilities", "default_marker", "name_of", "shorthand",
-    "text_of", "tool_input", "usage", "without",
+    "Summariser", "Trigger", "Turn", "as_blocks", "blocks", "capabilities", "default_marker", "forget_replies",
+    "name_of", "shorthand", "text_of", "tool_input", "usage", "without",
 ]  # fmt: skip
 
 _POLICY = ("trigger", "keep", "instructions", "background")
@@ -62,6 +63,8 @@ class Settings(BaseModel):
     """Seals the records; of a list, the first does and all open. Default: from the environment."""
     capabilities: dict[str, Any] | None = None
     """Overrides the built-in table of models and platforms."""
+    reply_store: Any = Field(default=None, exclude=True, repr=False)
+    """The framework's key-value store, for an application that keeps only a reply's text and calls."""
 
     @field_validator("compaction", mode="before")
     @classmethod
@@ -74,8 +77,12 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
-        self._options(), self._secrets()
+        self._options(), self._secrets(), self._store_for(self.reply_store)
         return self
+
+    @staticmethod
+    def _store_for(store: Any) -> Store | None:
+        raise NotImplementedError
 
     def _options(self) -> Options:
         return Options(**{name: getattr(self, name) for name in (*PER_CALL, "capabilities")})
@@ -118,7 +125,9 @@ class Settings(BaseModel):
         options = replace(self._options(), **{key: item for key, item in overrides.items() if item}).take(params)
         params = normalised(params)
         scope = str(options.scope or (params.get("metadata") or {}).get("user_id") or signed_in or "")
-        sealer = self._sealer(client, scope or str(user_profile_id(params) or user or ""), format_1_scope=scope)
+        format_1_scope, scope = scope, scope or str(user_profile_id(params) or user or "")
+        sealer = self._sealer(client, scope, format_1_scope)
         endpoint = endpoint_of(client, params["model"], params.get("extra_headers", {}))
         call = Call(turns, params, options, endpoint, sealer, view=view, cleared=cleared)
-        return Exchange(call, client, endpoint)
+        replies = Replies(self._store_for(self.reply_store), owner_name(scope, thread), sealer, turns)
+        return Exchange(call, client, endpoint, replies)

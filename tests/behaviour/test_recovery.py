@@ -116,6 +116,7 @@ def test_a_gap_in_the_thinking_costs_what_follows_it(chat, api):
         assert (chat.ask().kept, api.failed) == (2, [])
 
 
+@pytest.mark.filterwarnings("ignore:.*reply_stripped")
 def test_unsigned_thinking_is_left_out(chat, api):
     talk(chat, 2)
     chat.edit_thinking(3, lambda *_: ("Another provider's reasoning.", ""))

@@ -229,7 +229,7 @@ def test_nothing_is_cut_because_a_summary_failed_once(kind):
     api.script_compaction(*[Fault(529)] * 6)
     with pytest.raises(anthropic.BadRequestError, match="too long"):
         chat.ask()
-    assert chat.step().notices == ()
+    assert chat.step().notices == ("replies_without_records",)
 
 
 def screenshots(chat, count):

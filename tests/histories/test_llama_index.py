@@ -26,6 +26,7 @@ def summarising(seen):
 
 @pytest.mark.parametrize("how", ["chat", "stream_chat", "achat"])
 @pytest.mark.parametrize("engine", [ContextChatEngine, CondensePlusContextChatEngine])
+@pytest.mark.filterwarnings("ignore:.*reply_stripped")
 async def test_a_chat_engines_old_turns_are_summarised(api, engine, how):
     api.rule, memory = summarising, CompactingMemory.from_defaults(token_limit=1_000)
     chat = getattr(engine.from_defaults(Passages(), llm=claude(api), memory=memory), how)
@@ -37,6 +38,7 @@ async def test_a_chat_engines_old_turns_are_summarised(api, engine, how):
     assert (2 <= len(summaries) <= 8, len(await memory.aget_all()), len(await memory.aget()) < 14) == (True, 32, True)
 
 
+@pytest.mark.filterwarnings("ignore:.*reply_stripped")
 async def test_a_react_agents_old_turns_are_summarised(api):
     api.rule, memory = summarising, CompactingMemory.from_defaults(token_limit=1_000)
     for turn in range(8):

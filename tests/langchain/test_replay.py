@@ -261,6 +261,7 @@ def test_a_route_that_loses_the_record_keeps_thinking_until_the_prompt_changes(a
     assert (report(reply).lost, report(reply).retries) == (2, 1)
 
 
+@pytest.mark.filterwarnings("ignore:.*reply_stripped")
 def test_a_store_of_text_alone_gets_a_plain_request(api):
     history = rebuilt(lambda message: message.text)(two_turns(api, "invoke"))
     claude(api).bind_tools(TOOLS).invoke([SystemMessage("Today is Tuesday."), *history])

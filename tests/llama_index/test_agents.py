@@ -317,6 +317,7 @@ async def test_react_passes_through_and_survives_a_parse_error(api, llm, streami
     assert not any(appended(seen) for seen in api.requests)
 
 
+@pytest.mark.filterwarnings("ignore:.*reply_stripped")
 async def test_code_act_passes_through(api, llm):
     api.script("<execute>print(1 + 2)</execute>", "Three.")
     output = await CodeActAgent(code_execute_fn=lambda code: "3", llm=llm).run("Add 1 and 2.")

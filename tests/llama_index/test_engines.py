@@ -33,6 +33,7 @@ def stream(engine, question):
     return "".join(response.response_gen)
 
 
+@pytest.mark.filterwarnings("ignore:.*reply_stripped")
 def test_a_streaming_engine_with_the_stock_memory_stores_only_text(api, llm):
     engine = SimpleChatEngine.from_defaults(llm=llm)
     api.script("One.", "Two.")
@@ -80,6 +81,7 @@ ENGINES = [
 
 @pytest.mark.parametrize(("kind", "settings"), ENGINES)
 @pytest.mark.parametrize("inherits", [False, True], ids=["alone", "after an agent"])
+@pytest.mark.filterwarnings("ignore:.*reply_stripped")
 async def test_retrieved_passages_do_not_pile_up(api, llm, kind, settings, inherits, streaming):
     memory = Memory.from_defaults()
     if inherits:

@@ -250,6 +250,7 @@ async def test_another_provider_reads_the_summary_and_claude_carries_on(api, llm
     assert_all_thinking_was_valid(api)
 
 
+@pytest.mark.filterwarnings("ignore:.*reply_stripped")
 async def test_react_stores_no_record_so_it_is_bounded_without_paying_for_summaries(api, llm):
     api.rule = lambda seen: "Thought: I know.\nAnswer: Fine."
     memory = CompactingMemory.from_defaults(token_limit=900)

@@ -19,6 +19,9 @@ class Cache(Generic[V]):
         self._entries: LRUCache[Hashable, tuple[V, int]] = LRUCache(limit, getsizeof=itemgetter(1))
         self._lock = threading.Lock()
 
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
     def get(self, key: Hashable) -> V | None:
         with self._lock:
             entry = self._entries.get(key)

@@ -33,6 +33,7 @@ from .compaction.runner import Compactor, Step
 from .history.history import History
 from .history.read import Histories, Opened
 from .history.shedding import shed
+from .history.stripped import is_stripped
 from .history.thinking import Thinking, predict
 from .history.turn import Turn
 from .options import Options
@@ -86,6 +87,7 @@ class Endpoint:
 class Result:
     content: list[Json]  # for the application
     stored: str  # to keep with it: the sealed record and the report
+    turn: Turn  # both, as the next call will have them
     needed: bool  # False if a later call loses nothing without `stored`
     report: Report
     usage: Json  # with what compaction cost
@@ -122,6 +124,10 @@ class Call:
         self._paused: list[Json] = []  # the responses that have been resumed
         self._discarded: list[Json] = []  # the usage of a reply that lacked a forced call
         self._last: tuple[Request, Plan]  # the request that a response or an error is about
+
+    def begin(self, restored: Mapping[int, Turn], notices: Sequence[Notice]) -> None:
+        """`restored` has, by index, the whole form of replies that a front end had stripped."""
+        self._restored, self._notices = restored, dict.fromkeys(notices)
         self._start()
 
     def _capabilities(self, concessions: Concessions | None) -> capabilities.Capabilities:
@@ -147,10 +153,11 @@ class Call:
         self._caps, turns, caches = self._capabilities(earlier), self._turns, self._endpoint.caches
         if self._options.clearing and self._cleared and not self._caps.context_editing:
             self._options, turns = replace(self._options, clearing=None), self._cleared()
-        given, turns = (
-            turns,
-            shed(turns, self._options.clearing, self._caps.body_limit) if self._options.clearing else turns,
-        )
+        if restored := {index: turn for index, turn in self._restored.items() if turns[index] is self._turns[index]}:
+            turns = [restored.get(index, turn) for index, turn in enumerate(turns)]
+        given = turns
+        if self._options.clearing:
+            turns = shed(turns, self._options.clearing, self._caps.body_limit)
         histories = Histories(turns, self._sealer, caches.opened)
         self._desired = self._desire(histories.latest)
         history = agents.choose(histories, self._desired, self._caps, caches)
@@ -160,11 +167,22 @@ class Call:
         backoff = last.backoff if last and self._options.compaction else ()
         dropping = last is not None and Flag.KEEP_DROPPING in last.flags
         thinking = predict(history) if turns is given else predict(history).blaming(Cause.RESULTS_TOO_LARGE)
-        fresh = Concessions(thinking, compacting=Compacting(backoff), drop_block=dropping)
+        fresh = Concessions(self._counting_stripped(thinking), compacting=Compacting(backoff), drop_block=dropping)
         reviewed = review(self._desired, self._caps, fresh, caches)
         self._concessions = earlier.carried_to(reviewed) if earlier else reviewed
         self._stored_summary_id = reviewed.thinking.history.summary_id
         self._stored_start, self._handed_over = reviewed.thinking.history.start, history is not histories.latest
+
+    def _counting_stripped(self, thinking: Thinking) -> Thinking:
+        """Only the process that made a reply can tell it, once stripped, from an example or another provider's."""
+        history, at = thinking.history, thinking.history.last_reply_at
+        if at is None or not self._caps.prefix_check or not is_stripped(history.turn(at)):
+            return thinking
+        if known := visits.remembered(history, at, self._endpoint.traffic):
+            return thinking.missing(known.thinking_blocks, Cause.REPLY_STRIPPED, at)
+        if history.latest is None:
+            self._notices[Notice.REPLIES_WITHOUT_RECORDS] = None
+        return thinking
 
     def _concede(self, concessions: Concessions) -> None:
         """Take these concessions, and work out again what depends on them."""
@@ -303,7 +321,7 @@ class Call:
         miss = visits.miss_of(previous, usage.last_pass(response.get("usage") or {}))
         visit = visits.completed(visit, response, miss)
         stop_reason = response.get("stop_reason")
-        notices = [*compacting.notices, *[Notice.ASKED_AGAIN] * len(self._discarded)]
+        notices = [*self._notices, *compacting.notices, *[Notice.ASKED_AGAIN] * len(self._discarded)]
         notices += [Notice.STILL_PAUSED] if self._paused and stop_reason == "pause_turn" else []
         refusals = [f"{Notice.REFUSED}:{name}" for name in self.refused]
         so_far = Report(
@@ -317,12 +335,16 @@ class Call:
         record, updates = record_of(plan, response, drops, visit, self._view)
         remembers = record.thinking_ids or record.state or record.summary_id or record.given_up or record.reported_until
         remembers_more = record.agent or plan.concessions.retired or record.threshold_saw or record.fixes
-        eventful = report.kept or report.losses or report.notices or report.retries or self._options.compaction
+        noticed = {*report.notices} - {Notice.REPLIES_WITHOUT_RECORDS}
+        eventful = report.kept or report.losses or report.retries or noticed or self._options.compaction
         other_usage = [*compacting.usage, *self._discarded, *(paused.get("usage") or {} for paused in self._paused)]
         content = [output.shown(plan, block, stop_reason) for block in after_fallback(response["content"])]
+        stored = self._sealer.seal(record.dump(), report.dump())
+        reply = Turn.of("assistant", content, stored)
         return Result(
             content=content,
-            stored=self._sealer.seal(record.dump(), report.dump()),
+            stored=stored,
+            turn=reply,
             needed=bool(remembers or remembers_more or eventful),
             report=report,
             usage=usage.billed(response.get("usage") or {}, other_usage),
@@ -330,5 +352,5 @@ class Call:
             header=without(response, "content"),
             missing=output.missing(plan, content, stop_reason),
             jobs=compacting.jobs,
-            lesson=visits.with_reply(lesson, history, response, record),
+            lesson=visits.with_reply(lesson, history, reply, record, report.kept),
         )

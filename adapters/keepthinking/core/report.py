@@ -24,6 +24,7 @@ class Cause(_Word):
     RECORD_MISSING = auto()
     SECRET_OR_SCOPE_CHANGED = auto()
     MESSAGE_NOT_STORED = auto()
+    REPLY_STRIPPED = auto()
     RESULTS_TOO_LARGE = auto()
     TEXT_REMOVED = auto()
     RESTART = auto()
@@ -57,13 +58,16 @@ class Notice(_Word):
     DROPS_UNREPORTED = auto()
     REQUEST_FAILED = auto()
     ASKED_AGAIN = auto()
+    REPLIES_WITHOUT_RECORDS = auto()
+    REPLY_STORE_NEEDS_SCOPE = auto()
+    REPLY_STORE_FAILED = auto()
     REPAIRED = auto()
     """Reported as `repaired:<rule>`, and for a message as `repaired:<rule>:<its number>`."""
     REFUSED = auto()
     """Reported as `refused:<capability>`."""
 
 
-_ROUTINE = (Notice.COMPACTION_STARTED, Notice.CHANGE_WAITING, Notice.DROPS_UNREPORTED)
+_ROUTINE = (Notice.COMPACTION_STARTED, Notice.CHANGE_WAITING, Notice.DROPS_UNREPORTED, Notice.REPLIES_WITHOUT_RECORDS)
 
 ADVICE: dict[str, str] = {
     Cause.HISTORY_EDITED: "an earlier message was edited, inserted or removed. Store messages as they were sent and "
@@ -75,6 +79,8 @@ ADVICE: dict[str, str] = {
     "the old secret in the list, and give each conversation one scope",
     Cause.MESSAGE_NOT_STORED: "a request ended with a user message that wasn't stored. Store it, or send it as a "
     "system message, which lapses after that request and costs no thinking",
+    Cause.REPLY_STRIPPED: "an earlier reply came back with only its text and calls. Store replies whole, or give the "
+    "model a reply_store=",
     Cause.RESULTS_TOO_LARGE: "old tool results had to be emptied, because the request was too large to upload. "
     "Send images by file id, or smaller",
     Cause.TEXT_REMOVED: "text left the prompt, the memory or your system messages, so what Claude wrote with it in "

@@ -19,6 +19,7 @@ from pydantic import ConfigDict
 from ..adapter import PER_CALL, BatchItem, Exchange, Json, Settings, StreamCutError, capabilities, name_of, without
 from . import orders, upstream
 from .replies import Chunker, MissingOutput, errors, to_message, to_result
+from .reply_store import store_for
 from .turns import through_v1, to_turns
 
 _NOT_IN_STOCK_KEY = (
@@ -35,6 +36,8 @@ class ChatAnthropic(upstream.StockModel, Settings):
     """
 
     model_config = ConfigDict(hide_input_in_errors=True)
+
+    _store_for = staticmethod(store_for)
 
     @classmethod
     def is_lc_serializable(cls) -> bool:

@@ -12,7 +12,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from ..adapter import Json, MissingOutputError, Piece, Progress, Result, shorthand, without
 from ..adapter import blocks as rules
 from . import orders, upstream
-from .stored import KEY
+from .turns import KEY
 
 
 def _header(result: Result) -> Json:

@@ -1,14 +1,14 @@
-"""Where a LangChain message keeps its record, and what users can do with stored messages without a key."""
+"""What users can do with stored messages without a key."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from langchain_core.messages import BaseMessage, MessageLikeRepresentation, convert_to_messages
+from langgraph.store.base import BaseStore
 
-from ..adapter import FORGOTTEN, Report, blocks, without
-
-KEY = "keepthinking"
-"""In `response_metadata`. Its value is one ASCII string, which survives every checkpointer and chunk addition."""
+from ..adapter import FORGOTTEN, Report, blocks, forget_replies, without
+from .reply_store import store_for
+from .turns import KEY, to_turns
 
 
 def report(message: BaseMessage) -> Report:
@@ -18,16 +18,25 @@ def report(message: BaseMessage) -> Report:
     return Report.load(message.response_metadata.get(KEY)) or Report()
 
 
-def forget(messages: Iterable[MessageLikeRepresentation]) -> list[BaseMessage]:
+def forget(
+    messages: Iterable[MessageLikeRepresentation],
+    *,
+    reply_store: BaseStore | None = None,
+    scope: str | None = None,
+    thread_id: object = None,
+) -> list[BaseMessage]:
     """Copies of the messages without thinking, summaries or records, any of which could hold something erased.
 
     Ids are kept, so `graph.update_state(config, {"messages": forget(messages)})` replaces the stored ones.
+    `reply_store` loses all that it has for the `scope` or, for calls that had none, for the `thread_id`.
     """
     if isinstance(messages, str | dict | BaseMessage):
         raise TypeError(
             f"forget() takes a list of messages, such as state['messages'], not a {type(messages).__name__}."
         )
-    return [_forgotten(message) for message in convert_to_messages(messages)]
+    copies = [_forgotten(message) for message in convert_to_messages(messages)]
+    forget_replies(lambda: to_turns(copies), store_for(reply_store), scope, thread_id)
+    return copies
 
 
 def _forgotten(message: BaseMessage) -> BaseMessage:

@@ -9,7 +9,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from ..adapter import MESSAGE_FIELDS, Converter, Json, Turn, as_blocks, capabilities, tool_input, without
 from ..adapter import blocks as rules
 from . import converse, upstream
-from .stored import KEY
+
+KEY = "keepthinking"
+"""In `response_metadata`. Its value is one ASCII string, which survives every checkpointer and chunk addition."""
 
 _ROLES = {
     "system": "system", "SystemMessageChunk": "system", "developer": "system",
@@ -121,7 +123,7 @@ def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool,
     )
     formatted = upstream.content_of(message)
     blocks = formatted if isinstance(formatted, str) else [_settled(b) for b in formatted if _kind(b) not in _V1_ONLY]
-    return Turn.of("assistant", blocks, unbound=row is not None and not row.prefix_check)
+    return Turn.of("assistant", blocks, unbound=row is not None and not row.prefix_check, is_whole=bool(provider))
 
 
 def _is_v1(block: Any, ours: bool) -> bool:

@@ -5,9 +5,10 @@ try:
 except ImportError as error:
     raise ImportError("keepthinking.llama_index needs the 'llamaindex' extra: keepthinking[llamaindex].") from error
 
+from .forgetting import forget
 from .live_tools import LiveTools
 from .llm import Anthropic
 from .memory import CompactingMemory
-from .stored import forget, report
+from .stored import report
 
 __all__ = ["Anthropic", "CompactingMemory", "LiveTools", "forget", "report"]

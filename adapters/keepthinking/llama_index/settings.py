@@ -15,6 +15,7 @@ from ..adapter import Json, Settings, without
 from ..adapter import capabilities as table
 from .clients import Clients
 from .credentials import unmasked, without_credentials
+from .reply_store import store_for
 
 DEFAULT_MODEL = "claude-opus-5-6"
 _ROOM_TO_ANSWER = 16_384  # hidden thinking counts towards `max_tokens`
@@ -51,6 +52,7 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
     """Set in a saved model, which leaves the servers out for their tokens. It then fails until they are given again."""
 
     _clients: Clients = PrivateAttr()
+    _store_for = staticmethod(store_for)
 
     def __init__(
         self,

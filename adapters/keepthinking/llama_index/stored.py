@@ -4,7 +4,6 @@ All of it is in the first `ThinkingBlock`'s `additional_information`. Unlike `ad
 by `Memory`, pasted into prompts or sent to other providers.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, TextBlock, ThinkingBlock
@@ -39,12 +38,7 @@ def report(reply: Any) -> Report:
     return Report.load(information(message).get(KEY)) or Report()
 
 
-def forget(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
-    """Copies of the messages without thinking, summaries or records, any of which could hold something erased."""
-    return [_forgotten(message) for message in messages]
-
-
-def _forgotten(message: ChatMessage) -> ChatMessage:
+def forgotten(message: ChatMessage) -> ChatMessage:
     if not isinstance(message, ChatMessage):
         raise TypeError(f"forget() takes a list of ChatMessage, but it holds a {type(message).__name__}.")
     blocks: list[Any] = [block.model_copy() for block in message.blocks if not isinstance(block, ThinkingBlock)]

@@ -13,6 +13,7 @@ from ..core.api.capabilities import CLIENTS
 from ..core.call import Caches, Endpoint
 from ..core.wire.cache.traffic import Memory, Traffic
 from .background import JOBS
+from .reply_store import FORGOTTEN_HISTORIES
 
 REFUSALS_LAST = 3_600.0
 _ACCOUNT = ("api_key", "auth_token", "aws_access_key", "aws_profile", "project_id", "workspace_id")
@@ -47,5 +48,6 @@ def remember_refusals(endpoint: Endpoint, limits: Mapping[str, Any]) -> None:
 def clear() -> None:
     with _lock:
         _refusals.clear()
+    FORGOTTEN_HISTORIES.clear()
     TRAFFIC.facts.clear()
     TRAFFIC.prompts.clear()

@@ -24,6 +24,7 @@ from ..core.wire.request import Request
 from . import batches, sdk
 from .background import JOBS, run_blocking
 from .endpoints import remember_refusals
+from .reply_store import Replies
 from .telemetry import publish
 
 
@@ -56,8 +57,8 @@ class Watchdog(Protocol):
 class Exchange:
     """One call. A stream's request is sent at once, so that its errors are raised by the method that opens it."""
 
-    def __init__(self, call: Call, client: Any, endpoint: Endpoint) -> None:
-        self._call, self._client, self._endpoint = call, client, endpoint
+    def __init__(self, call: Call, client: Any, endpoint: Endpoint, replies: Replies) -> None:
+        self._call, self._client, self._endpoint, self._replies = call, client, endpoint, replies
         self.response: Any = None  # the SDK's raw response to the latest main request
 
     @property
@@ -70,14 +71,14 @@ class Exchange:
         return self._call.may_fall_back
 
     def complete(self) -> Result:
-        while self._call.resume(reply := run_blocking(self._send(blocking=True)).json()):
-            pass
-        return self._finish(reply)
+        return cast(Result, run_blocking(self.acomplete(blocking=True)))
 
-    async def acomplete(self) -> Result:
-        while self._call.resume(reply := await (await self._send()).json()):
-            pass
-        return self._finish(reply)
+    async def acomplete(self, *, blocking: bool = False) -> Result:
+        await self._begin(blocking)
+        while True:
+            body = (await self._send(blocking=blocking)).json()
+            if not self._call.resume(reply := body if blocking else await body):
+                return await self._finish(reply, blocking)
 
     def stream(self) -> Generator[Progress | Result, None, None]:
         def read(response: Any) -> Generator[Progress | Result, None, None]:
@@ -94,8 +95,9 @@ class Exchange:
                 if not self._call.resume(reply):
                     break
                 response = run_blocking(self._send(stream=True, blocking=True))
-            yield self._finish(reply)
+            yield run_blocking(self._finish(reply, blocking=True))
 
+        run_blocking(self._begin(blocking=True))
         return read(run_blocking(self._send(stream=True, blocking=True)))
 
     async def astream(self, watchdog: Watchdog | None = None) -> AsyncGenerator[Progress | Result, None]:
@@ -116,8 +118,9 @@ class Exchange:
                 if not self._call.resume(reply):
                     break
                 response = await self._send(stream=True, watchdog=watchdog)
-            yield self._finish(reply)
+            yield await self._finish(reply)
 
+        await self._begin()
         return read(await self._send(stream=True, watchdog=watchdog))
 
     def count_tokens(self) -> int:
@@ -126,16 +129,22 @@ class Exchange:
                 params = self._call.count_request()
                 return int(sdk.resource_for(self._client, params).count_tokens(**params).input_tokens)
 
+        run_blocking(self._begin(blocking=True))
         return Retrying(retry=retry_never)(attempt)
 
     def batch_item(self) -> batches.BatchItem:
+        run_blocking(self._begin(blocking=True))
         with _publishing_errors():
             return batches.item_for(self._call.batch_request().params)
 
     def batch_result(self, result: Any) -> Result:
         response = batches.response_in(result)
+        run_blocking(self._begin(blocking=True))
         self._call.batch_request()
-        return self._finish(response)
+        return cast(Result, run_blocking(self._finish(response, blocking=True)))
+
+    async def _begin(self, blocking: bool = False) -> None:
+        self._call.begin(await self._replies.restore(blocking), self._replies.notices)
 
     async def _send(self, *, stream: bool = False, blocking: bool = False, watchdog: Watchdog | None = None) -> Any:
         with _publishing_errors():
@@ -181,7 +190,7 @@ class Exchange:
             raise kind(message=message, request=self.response.http_request)
         return assembler.take()
 
-    def _finish(self, response: Json) -> Result:
+    async def _finish(self, response: Json, blocking: bool = False) -> Result:
         if self._call.refused:  # only now is it known that going without them works
             remember_refusals(self._endpoint, self._call.refused)
         with _publishing_errors():
@@ -191,6 +200,7 @@ class Exchange:
         publish(result.report)
         if result.missing:
             raise MissingOutputError(result.missing, result)
+        await self._replies.keep(result, blocking)
         return result
 
 

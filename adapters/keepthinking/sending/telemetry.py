@@ -36,6 +36,6 @@ def publish(report: Report, *, warn: bool = True) -> None:
             },
         )
     if report.unwanted and warn:
-        # Without a registry, Python shows every loss. A sliding window loses on each call, and is shown once.
-        registry = _shown if {loss.cause for loss in report.losses} == {"history_trimmed"} else None
+        # Without a registry, Python shows every loss. Those that come on every call are shown once.
+        registry = _shown if {loss.cause for loss in report.losses} <= {"history_trimmed", "reply_stripped"} else None
         warnings.warn_explicit(ThinkingLostWarning(report), None, "keepthinking", 0, "keepthinking", registry)

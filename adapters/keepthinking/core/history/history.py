@@ -147,6 +147,12 @@ class History:
         return next((p for p in reversed(positions(self.first, self.end)) if self.turn(p).role == "user"), NOWHERE)
 
     @cached_property
+    def last_reply_at(self) -> Position | None:
+        """This agent's, unless it opens the history."""
+        replies = (at for at in reversed(positions(self.first + 1, self.end)) if self.turn(at).role == "assistant")
+        return next((at for at in replies if at not in self.set_aside), None)
+
+    @cached_property
     def format_1_until(self) -> Position:
         """The last reply that the first release made."""
         latest_first = reversed(positions(self.first, self.end))

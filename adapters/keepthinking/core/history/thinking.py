@@ -68,6 +68,11 @@ class Thinking:
     def without_bound(self, cause: Cause, *, unbound_too: bool = False) -> "Thinking":
         return self.without({at: 0 for at, reply in self.sent.items() if unbound_too or is_bound(reply)}, cause)
 
+    def missing(self, expected: int, cause: Cause, blamed: Position) -> "Thinking":
+        """For a history that is known to have had so many blocks."""
+        count = expected - self.blocks_read - self.lost.total()
+        return replace(self, lost=self.lost + Counter({(cause, self.history.number(blamed)): count}))
+
     def blaming(self, cause: Cause) -> "Thinking":
         """For a history that we have edited ourselves."""
         lost = {(cause if was == Cause.HISTORY_EDITED else was, at): blocks for (was, at), blocks in self.lost.items()}

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Literal
 
 from ..api import blocks as rules
-from ..api.content import Json, as_blocks, is_blank, is_json, shorthand
+from ..api.content import Json, as_blocks, is_blank, is_json, shorthand, text_of
 from ..records.digests import canonical, digest, name_of, short
 from ..repairs.content import Place, is_sound, repaired
 
@@ -66,6 +66,8 @@ class Turn:
     memory: Memory = ""
     unbound: bool = False
     """Its thinking is known to come from a model that doesn't bind it."""
+    is_whole: bool = False
+    """It is known not to be a reply that a front end has stripped."""
 
     @classmethod
     def of(
@@ -79,6 +81,7 @@ class Turn:
         other_reading: list[Json] | None = None,
         memory: Memory = "",
         unbound: bool = False,
+        is_whole: bool = False,
     ) -> "Turn":
         blocks = given = as_blocks(content)
         place: Place = "reply" if role == "assistant" and stored and not is_format_1(stored) else role
@@ -128,11 +131,18 @@ class Turn:
             other_reading=other_reading,
             memory=memory,
             unbound=unbound,
+            is_whole=is_whole,
         )
 
     @cached_property
     def tag(self) -> str:
         return short(self.digest, 2)
+
+    @cached_property
+    def shown_digest(self) -> bytes:
+        """Of the text and calls. Front ends trim texts and join them in different ways, so spaces don't count."""
+        calls = [[block["id"], block["name"], block["input"]] for block in self.blocks if block["type"] == "tool_use"]
+        return digest(["".join(text_of(self.blocks).split()), calls])
 
     @cached_property
     def size(self) -> rules.Size:

@@ -14,7 +14,7 @@ from langgraph.types import Command
 
 from ...adapter import MemoryPolicy, Size, Summariser, Trigger
 from .. import orders
-from ..stored import KEY
+from ..turns import KEY
 from .ordering import OrderingMiddleware
 
 _UNSEEN: RunnableConfig = {"tags": [TAG_NOSTREAM], "metadata": {"lc_source": "summarization"}}

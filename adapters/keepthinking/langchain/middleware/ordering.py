@@ -13,7 +13,7 @@ from langchain_core.language_models import BaseChatModel
 from .. import orders
 from ..chat_model import ChatAnthropic
 from ..orders import Orders
-from ..stored import KEY
+from ..turns import KEY
 
 
 class _WatchedRequest(ModelRequest[Any]):

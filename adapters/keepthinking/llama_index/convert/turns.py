@@ -39,8 +39,11 @@ def to_turns(messages: Sequence[ChatMessage], cache_at: int | None = None) -> li
             if index == cache_at:
                 extra = {"cache_control": default_marker(), **extra}
             blocks = [b.__dict__ if type(b) in _ALREADY_PLAIN else content.plain(b) for b in message.blocks]
+            role = _ROLES[message.role]
+            if extra:
+                role, blocks, extra = _from_ag_ui(role, blocks, extra)
             extras = _extras(extra) if extra else _NO_EXTRAS
-            turn, shared = _convert((_ROLES[message.role], blocks, extras))
+            turn, shared = _convert((role, blocks, extras))
         except RecursionError:
             raise ValueError(f"Message {index} is nested too deeply to be sent as JSON.") from None
         except (KeyError, ValueError, TypeError, AttributeError) as error:
@@ -60,6 +63,15 @@ def to_turns(messages: Sequence[ChatMessage], cache_at: int | None = None) -> li
             turns[index] = SKIPPED
     _join_prompt(turns)
     return turns + memory
+
+
+def _from_ag_ui(role: str, blocks: list[Json], extra: Json) -> tuple[str, list[Json], Json]:
+    """LlamaIndex's AG-UI router gives the client's calls as lines of text, and their results as the user's words."""
+    calls = extra.get("ag_ui_tool_calls")
+    if not calls or any(block["block_type"] == "tool_call" for block in blocks):
+        return "tool" if role == "user" and extra.get("tool_call_id") else role, blocks, extra
+    said = [b | {"text": b["text"].partition("<tool_call><name>")[0]} if "text" in b else b for b in blocks]
+    return role, said, extra | {"tool_calls": [{"id": call["id"], "function": call} for call in calls]}
 
 
 def _extras(extra: Json) -> tuple[Any, ...]:

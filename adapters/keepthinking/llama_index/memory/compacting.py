@@ -17,7 +17,7 @@ from pydantic import PrivateAttr
 from ...adapter import FORGOTTEN, NEARLY_FULL, SUMMARY_INSTRUCTIONS, Json, MemoryPolicy, Size
 from .. import attached
 from ..convert.turns import MEMORY
-from ..stored import forget
+from ..forgetting import forget
 from . import rows, snapshot
 from .stores.session import ChooseCut, Session
 from .stores.sql import session_in

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ...api import usage
-from ...api.content import Json, text_of
-from ...history.history import History, positions
+from ...api.content import Json
+from ...history.history import History
 from ...history.turn import Turn
 from ...plan.plan import Plan
 from ...records.record import Position, Record, Visit
@@ -23,21 +23,33 @@ class Previous(NamedTuple):
         return self.visit is not None and self.extended and self.age < self.visit.lifetime
 
 
-def visit_key(question: Turn, reply: list[Json]) -> Hashable:
-    """By which a process knows its own reply when only the text has been stored."""
-    return hash((question.digest, text_of(reply), *(block["id"] for block in reply if block["type"] == "tool_use")))
+class Remembered(NamedTuple):
+    """What a process keeps of its own reply, in case that comes back without its record."""
+
+    record: Record  # only what `previous_of` reads
+    thinking_blocks: int  # that the next request could have had
+
+
+def remembered(history: History, at: Position, traffic: Traffic) -> Remembered | None:
+    known: Remembered | None = traffic.fact(_key(history.turn(at - 1), history.turn(at)))
+    return known
+
+
+def _key(question: Turn, reply: Turn) -> Hashable:
+    return hash((question.digest, reply.shown_digest))
 
 
 def previous_of(plan: Plan, start: int, traffic: Traffic) -> Previous | None:
     """`start` is the key of this request's tools and prompt."""
     history = plan.history
-    replies = (at for at in reversed(positions(history.first + 1, history.end)) if history.turn(at).role == "assistant")
-    if (at := next((at for at in replies if at not in history.set_aside), None)) is None:
+    if (at := history.last_reply_at) is None:
         return None
     record = history.latest.record if history.latest else None
     if history.latest and record and record.visit and history.latest.position == at:
         known = record
-    elif (known := traffic.fact(visit_key(history.turn(at - 1), history.turn(at).blocks))) is None:
+    elif mine := remembered(history, at, traffic):
+        known = mine.record
+    else:
         if not (history.latest and record and record.visit):
             return Previous(None, at, True, 0)
         at, known = history.latest
@@ -72,9 +84,9 @@ def completed(visit: Visit, response: Json, miss: str) -> Visit:
     return visit._replace(cached_tokens=cached, surprises=visit.surprises + (miss == "unknown"), cleared=int(cleared))
 
 
-def with_reply(lesson: Lesson, history: History, response: Json, record: Record) -> Lesson:
-    """With what the next call needs if the reply is stored without its record."""
+def with_reply(lesson: Lesson, history: History, reply: Turn, record: Record, blocks_read: int) -> Lesson:
     visit = Visit(*record.visit)
     brief = Record(history_digest=record.history_digest, previous_thinking_id=record.previous_thinking_id, visit=visit)
-    facts = {visit_key(turn, response["content"]): brief for turn in history.turns[-1:]}
+    known = Remembered(brief, blocks_read + sum(reply.run_lengths))
+    facts = {_key(question, reply): known for question in history.turns[-1:]}
     return lesson._replace(facts={**lesson.facts, **facts, **dict.fromkeys(record.thinking_ids[-1:], visit.splits)})
