@@ -5,10 +5,19 @@ try:
 except ImportError as error:
     raise ImportError("keepthinking.llama_index needs the 'llamaindex' extra: keepthinking[llamaindex].") from error
 
+from .convert.replies import AnthropicChatResponse, AnthropicCompletionResponse
 from .forgetting import forget
 from .live_tools import LiveTools
 from .llm import Anthropic
 from .memory import CompactingMemory
 from .stored import report
 
-__all__ = ["Anthropic", "CompactingMemory", "LiveTools", "forget", "report"]
+__all__ = [
+    "Anthropic",
+    "AnthropicChatResponse",
+    "AnthropicCompletionResponse",
+    "CompactingMemory",
+    "LiveTools",
+    "forget",
+    "report",
+]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-from llama_index.core.base.llms.types import ChatMessage, TextBlock
+from llama_index.core.base.llms.types import ChatMessage
 
 from ..adapter import NEARLY_FULL, MemoryPolicy, Pruning, Result, Turn
 
@@ -18,7 +18,7 @@ MEMORIES: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 class CompactionOrder(NamedTuple):
-    """From the memory, on the last message that it returns: when to compact, and whether that is overdue."""
+    """From the memory, on each message that it returns: when to compact, and whether that is overdue."""
 
     policy: MemoryPolicy
     over_limit: bool
@@ -27,10 +27,9 @@ class CompactionOrder(NamedTuple):
 
 
 class ReplyDetails(NamedTuple):
-    """From the model, on its reply: the blocks if they were streamed, and any summary with the turns it covers."""
+    """From the model, on its reply: a new summary, and the turns that it covers."""
 
-    streamed: list[Any]
-    pruning: Pruning | None
+    pruning: Pruning
     covered: list[tuple[bytes, str | None]]
 
 
@@ -40,12 +39,16 @@ class Passages(NamedTuple):
     text: str
 
 
-def attach(message: ChatMessage, note: CompactionOrder | ReplyDetails | Passages) -> None:
+class Replies(list[ChatMessage]):
+    """On a response that has only text: the replies that led to it."""
+
+
+def attach(message: object, note: CompactionOrder | ReplyDetails | Passages | Replies) -> None:
     # Pydantic copies an entry of `__dict__` that isn't a field, and neither dumps nor compares it.
     vars(message)[_NAME] = note
 
 
-def read(message: ChatMessage, kind: type[T]) -> T | None:
+def read(message: object, kind: type[T]) -> T | None:
     note = vars(message).get(_NAME)
     return note if isinstance(note, kind) else None
 
@@ -79,13 +82,6 @@ def identities(turns: Sequence[Turn]) -> list[tuple[bytes, str | None]]:
     return [(turn.digest, turn.stored) for turn in turns if turn.role in ("user", "assistant")]
 
 
-def give_receipt(reply: ChatMessage, result: Result, turns: list[Turn], *, streamed: bool) -> None:
-    covered = identities(turns[: result.pruning.cut]) if result.pruning else []
-    attach(reply, ReplyDetails(list(reply.blocks) if streamed else [], result.pruning, covered))
-
-
-def restore_streamed(reply: ChatMessage, details: ReplyDetails) -> None:
-    """A streaming chat engine replaces a reply's blocks with its stripped text just before storing it."""
-    text = "".join(block.text for block in details.streamed if isinstance(block, TextBlock)).strip()
-    if details.streamed and reply.blocks == [TextBlock(text=text)]:
-        reply.blocks = details.streamed
+def give_receipt(reply: ChatMessage, result: Result, turns: list[Turn]) -> None:
+    if result.pruning:
+        attach(reply, ReplyDetails(result.pruning, identities(turns[: result.pruning.cut])))

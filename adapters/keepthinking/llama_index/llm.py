@@ -11,7 +11,7 @@ from llama_index.core.prompts import BasePromptTemplate, SelectorPromptTemplate
 from llama_index.core.tools import BaseTool
 
 from ..adapter import BatchItem, Exchange, Json, Progress, Result, Turn, default_marker, tool_input
-from . import attached
+from . import attached, engines, templates
 from .convert import tools as tool_forms
 from .convert.replies import AnthropicChatResponse, AnthropicCompletionResponse, Responses, to_completion, to_response
 from .convert.turns import to_turns
@@ -23,7 +23,6 @@ R = TypeVar("R")
 Asked = Sequence[ChatMessage] | str
 Shape = Callable[[AnthropicChatResponse], R]
 
-_PASSAGES = ("context_str", "context_msg")
 _ONE_CALL = "first_tool_call_only"
 
 
@@ -34,13 +33,16 @@ def _as_is(response: AnthropicChatResponse) -> AnthropicChatResponse:
 class _Prepared:
     """One call, and how its results become responses."""
 
-    def __init__(self, exchange: Exchange, turns_from_memory: list[Turn] | None) -> None:
+    def __init__(self, exchange: Exchange, turns_from_memory: list[Turn] | None, *, is_chat: bool) -> None:
         self.exchange, self._turns_from_memory, self._responses = exchange, turns_from_memory, Responses()
+        self._engines = engines.running() if is_chat else ()  # a completion only condenses a question
 
     def response(self, result: Result, delta: str | None = None) -> AnthropicChatResponse:
         response = to_response(result, delta)
         if self._turns_from_memory is not None:
-            attached.give_receipt(response.message, result, self._turns_from_memory, streamed=delta is not None)
+            attached.give_receipt(response.message, result, self._turns_from_memory)
+        for replies in self._engines:
+            replies.append(response.message.model_copy())  # a streaming engine replaces the message's blocks
         return response
 
     def streamed(self, item: Progress | Result) -> Iterable[AnthropicChatResponse]:
@@ -83,7 +85,7 @@ class Anthropic(StructuredOutput):
             passages=passages and passages.text,
             max_continuations=self.max_continuations,
         )
-        return _Prepared(exchange, turns if policy else None)
+        return _Prepared(exchange, turns if policy else None, is_chat=not isinstance(asked, str))
 
     async def _summarise(self, prompt: str) -> Any:
         """For a memory. A sync caller gives it a new event loop each time, which an async client wouldn't survive."""
@@ -166,12 +168,7 @@ class Anthropic(StructuredOutput):
         """Only the template shows that a chat engine has put retrieved passages in the system prompt."""
         messages = super()._get_messages(prompt, **prompt_args)
         chosen = prompt.select(self) if isinstance(prompt, SelectorPromptTemplate) else prompt
-        templates = getattr(chosen, "message_templates", ())
-        attached.order_in(templates, self._summarise)  # formatting has dropped the memory's note
-        system = [m.content or "" for m in templates if m.role == "system"]
-        for name in _PASSAGES:
-            if any(f"{{{name}}}" in text for text in system):
-                attached.attach(messages[0], attached.Passages(str({**chosen.kwargs, **prompt_args}.get(name, ""))))
+        templates.restore(messages, getattr(chosen, "message_templates", ()), chosen.kwargs | prompt_args)
         return messages
 
     def _prepare_chat_with_tools(

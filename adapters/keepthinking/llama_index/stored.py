@@ -6,9 +6,10 @@ by `Memory`, pasted into prompts or sent to other providers.
 
 from typing import Any
 
-from llama_index.core.base.llms.types import ChatMessage, TextBlock, ThinkingBlock
+from llama_index.core.base.llms.types import ChatMessage, CompletionResponse, TextBlock, ThinkingBlock
 
 from ..adapter import FORGOTTEN, Json, Report
+from . import attached, engines
 from .convert import hidden
 
 KEY = "keepthinking"
@@ -31,10 +32,17 @@ def is_summary_message(message: ChatMessage) -> bool:
 
 
 def report(reply: Any) -> Report:
-    """What happened to the thinking in the call that gave this `ChatMessage`, `ChatResponse` or `AgentOutput`."""
+    """What happened to the thinking in the call that gave this message, or this response of a model, agent or engine.
+
+    A stream has its report once it has been read to the end.
+    """
+    if isinstance(reply, engines.RESPONSES | CompletionResponse):
+        replies = attached.read(reply, attached.Replies) or [ChatMessage()]
+        # A memory block may have called the model after the answer.
+        reply = engines.with_text(replies, getattr(reply, "response", "")) or replies[-1]
     message = getattr(reply, "message", None) or getattr(reply, "response", reply)
     if not isinstance(message, ChatMessage):
-        raise TypeError(f"report() takes one ChatMessage, ChatResponse or AgentOutput, not a {type(reply).__name__}.")
+        raise TypeError(f"report() takes one message or one response, not a {type(reply).__name__}.")
     return Report.load(information(message).get(KEY)) or Report()
 
 

@@ -7,7 +7,7 @@ from langchain.agents import create_agent, middleware
 from langchain_core.tools import StructuredTool
 from langgraph_supervisor import create_supervisor
 from langgraph_swarm import create_handoff_tool, create_swarm
-from llama_index.core.chat_engine import ContextChatEngine
+from llama_index.core.chat_engine import CondensePlusContextChatEngine, ContextChatEngine
 from llama_index.core.memory import Memory
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, TextNode
@@ -142,19 +142,20 @@ def context_editing(world):
     agent.invoke({"messages": [("user", world.text(30))]}, {"recursion_limit": 500})
 
 
-def chat_engine(world, *, our_memory):
+def chat_engine(world, *, our_memory=True, engine=ContextChatEngine, prompt=None):
     class Passages(BaseRetriever):
         def _retrieve(self, query_bundle):
             return [NodeWithScore(node=TextNode(text=world.text(world.about(500))), score=1) for _ in range(4)]
 
     kind = CompactingMemory if our_memory and not world.is_stock else Memory
-    engine = ContextChatEngine.from_defaults(
-        Passages(), llm=world.model, memory=kind.from_defaults(token_limit=100_000)
-    )
+    memory = kind.from_defaults(token_limit=100_000)
+    chat = engine.from_defaults(Passages(), llm=world.model, memory=memory, system_prompt=prompt)
     for _ in range(world.size(22)):
-        engine.chat(world.text(world.about(30)))
+        chat.chat(world.text(world.about(30)))
         world.wait_until(world.now + world.about(45))
 
+
+condensing = partial(chat_engine, engine=CondensePlusContextChatEngine)
 
 # The story, the least that stock's bill over ours should be, and the only framework that has it.
 STORIES = {
@@ -170,5 +171,10 @@ STORIES = {
     "One-off calls, one long prompt": (partial(one_offs, shared=True), 0.95, None),
     "One-off calls, their own passages": (partial(one_offs, shared=False), 0.96, None),
     "Context chat engine, stock memory": (partial(chat_engine, our_memory=False), 0.96, "LlamaIndex"),
+    "Context chat engine": (partial(chat_engine, prompt=workload.PROMPT), 1.3, "LlamaIndex"),
+    "Condensing chat engine": (partial(condensing, prompt=workload.PROMPT), 1.3, "LlamaIndex"),
+    # With so little beside the passages, even a perfect cache saves the first of these less than 1.3 times.
+    "Context chat engine, no prompt": (chat_engine, 1.0, "LlamaIndex"),
+    "Condensing chat engine, no prompt": (condensing, 1.0, "LlamaIndex"),
     "Context editing over 60 steps": (context_editing, 1.0, "LangChain"),
 }

@@ -4,6 +4,7 @@ from ..api.capabilities import Capabilities
 from ..history.history import History
 from ..history.read import Histories
 from ..prompt.handoff import is_handoff, likeness
+from ..prompt.text import Text
 from ..records.record import Kind
 from .delivered import Caches, recall
 from .desired import Desired
@@ -18,7 +19,7 @@ def choose(histories: Histories, desired: Desired, caps: Capabilities, caches: C
     agents = []
     for history in map(histories.of, histories.with_a_base[:_MOST_AGENTS]):
         delivered = recall(history, desired, caps, caches)
-        if delivered.texts[Kind.PROMPT].whole == new:
+        if _is_the_same(delivered.texts[Kind.PROMPT], new, desired.options.passages.strip()):
             return history
         agents.append((history, delivered.texts[Kind.PROMPT], delivered.toolbox.offered))
     possible = [
@@ -29,3 +30,11 @@ def choose(histories: Histories, desired: Desired, caps: Capabilities, caches: C
     if len(possible) > 1:  # the one with the most alike instructions
         possible.sort(key=lambda item: (likeness(item[1].lasting, item[1].matched(new).lasting), item[2]), reverse=True)
     return possible[0][0] if possible else histories.of(histories.without_a_base)
+
+
+def _is_the_same(old: Text, new: str, passages: str) -> bool:
+    """But for known passages, which may say anything, even who Claude is."""
+    if old.whole == new or not passages:
+        return old.whole == new
+    now = old.matched(new)
+    return now.lasting == old.lasting and any(passages in part for _, part in now.parts)

@@ -19,6 +19,7 @@ from pydantic_core import from_json
 
 from ...adapter import Json, Progress, Result, usage
 from ...adapter import blocks as rules
+from ..attached import Replies, attach
 from ..stored import HIDDEN, KEY, carrier, information
 from . import hidden
 
@@ -95,13 +96,15 @@ def _to_block(block: Json) -> Any:
 
 
 def to_completion(response: AnthropicChatResponse) -> AnthropicCompletionResponse:
-    return AnthropicCompletionResponse(
+    completion = AnthropicCompletionResponse(
         text=response.message.content or "",
         delta=response.delta,
         raw=response.raw,
         additional_kwargs=response.additional_kwargs,
         citations=response.citations,
     )
+    attach(completion, Replies([response.message]))
+    return completion
 
 
 class GrowingJson:

@@ -15,7 +15,7 @@ from llama_index.core.storage.chat_store.base_db import AsyncDBChatStore, Messag
 from pydantic import PrivateAttr
 
 from ...adapter import FORGOTTEN, NEARLY_FULL, SUMMARY_INSTRUCTIONS, Json, MemoryPolicy, Size
-from .. import attached
+from .. import attached, engines
 from ..convert.turns import MEMORY
 from ..forgetting import forget
 from . import rows, snapshot
@@ -118,10 +118,11 @@ class CompactingMemory(Memory):
             self._watch_question(messages[-1])
         if self.memory_blocks:
             await self._add_blocks(messages, input, block_kwargs)
-        if messages:
-            attached.attach(
-                messages[-1], attached.CompactionOrder(self._policy(), over_limit, self._token, self.session_id)
-            )
+        order = attached.CompactionOrder(self._policy(), over_limit, self._token, self.session_id)
+        for message in messages:
+            attached.attach(message, order)
+            # A context engine takes the history for a template, and would fail on text such as "{self}" or "{llm}".
+            vars(message)["get_template_vars"] = list
         return messages
 
     def _is_over_limit(self, messages: list[ChatMessage]) -> bool:
@@ -172,10 +173,8 @@ class CompactingMemory(Memory):
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
         stored, with_summary = [], None
-        for message in rows.storable(messages):
-            if details := attached.detach(message, attached.ReplyDetails):
-                attached.restore_streamed(message, details)
-                with_summary = details if details.pruning else with_summary
+        for message in map(engines.whole, rows.storable(messages)):
+            with_summary = attached.detach(message, attached.ReplyDetails) or with_summary
             if message.role == "user":
                 self._close_question()
             elif rows.has_record(message) and (wrapper := self._question_wrapper()):

@@ -90,7 +90,6 @@ def _cut(rows: list[ChatMessage], count: int, text: str, record: Json, around: t
 
 def summarising(rows: list[ChatMessage], details: ReplyDetails) -> Cut | None:
     """The cut for a summary that the model made. None if the rows are no longer those that were summarised."""
-    assert details.pruning is not None
     messages, sources = as_history(deepcopy(rows))
     turns = to_turns(messages)
     conversation = [index for index, turn in enumerate(turns) if turn.role in ("user", "assistant")]

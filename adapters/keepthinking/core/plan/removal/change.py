@@ -47,7 +47,8 @@ class Change:
         if not self.passages or (at := self.whole.find(self.passages)) < 0:
             return []
         outline = Outline(self.whole)
-        return [outline.widened(outline.anchored(Span(at, at + len(self.passages))))]
+        lines = outline.anchored(Span(at, at + len(self.passages)))
+        return [outline.widened(lines) if outline.fences(lines) else lines]
 
     def parts_as_before(self) -> list[Span]:
         covered = all(any(span.touches(part) for part in self._new.spans) for span in self._passages)
