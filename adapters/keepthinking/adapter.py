@@ -34,6 +34,7 @@ from .sending.endpoints import endpoint_of
 from .sending.exchange import Exchange, MissingOutputError, Progress, StreamCutError
 from .sending.reply_store import Replies, Store, forget_replies, owner_name
 from .sending.secrets import check_secrets, sealer_for
+from .sending.telemetry import Publisher
 
 __all__ = [
     "EMPTY", "FORGOTTEN", "MESSAGE_FIELDS", "NEARLY_FULL", "PER_CALL", "SKIPPED", "SUMMARY_HEADING",
@@ -129,5 +130,6 @@ class Settings(BaseModel):
         sealer = self._sealer(client, scope, format_1_scope)
         endpoint = endpoint_of(client, params["model"], params.get("extra_headers", {}))
         call = Call(turns, params, options, endpoint, sealer, view=view, cleared=cleared)
-        replies = Replies(self._store_for(self.reply_store), owner_name(scope, thread), sealer, turns)
-        return Exchange(call, client, endpoint, replies)
+        publisher = Publisher(thread)
+        replies = Replies(self._store_for(self.reply_store), owner_name(scope, thread), sealer, turns, publisher)
+        return Exchange(call, client, endpoint, replies, publisher)

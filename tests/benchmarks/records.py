@@ -26,6 +26,7 @@ def measure(framework, case, turns=200):
     for reply in messages[1::2]:
         holder, key = framework.record_holder(reply)
         del holder[key]
+        holder.pop("keepthinking_report", None)  # LangChain also stores the report in words
     bare = len(histories.saved(framework, messages))
     stock = len(histories.saved(framework, _as_stock_stores(framework, story, messages)))
     sizes = {"Ours": len(text), "Without records": bare, "Stock": stock}

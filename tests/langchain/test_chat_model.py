@@ -155,7 +155,7 @@ async def test_a_stalled_stream_times_out(api):
     ("message", "words"),
     [
         (FunctionMessage("Rain.", name="weather"), "Message 1 is a FunctionMessage"),
-        (HumanMessage([{"text": "Hello."}]), r"Message 1 \(human\) .* type"),
+        (HumanMessage([{"words": "Hello."}]), r"Message 1 \(human\) .* type"),
         (AIMessage([{"type": "tool_use", "name": "weather"}]), r"Message 1 \(ai\) .* lacks 'id'"),
     ],
 )

@@ -27,6 +27,7 @@ SIGNATURES = {
     Stock._agenerate: f"{GENERATING} kwargs",
     Stock._stream: f"{GENERATING} stream_usage kwargs",
     Stock._astream: f"{GENERATING} stream_usage kwargs",
+    Stock._agenerate_with_cache: f"{GENERATING} kwargs",
     Stock._get_llm_string: "self stop kwargs",
     Stock._resolve_model_profile: "self",
     Stock._get_llm_for_structured_output_when_thinking_is_enabled: "self schema formatted_tool",

@@ -2,22 +2,23 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, suppress
+from functools import partial
 from operator import itemgetter
 from typing import Any, cast
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.exceptions import ModelRefusalError, OutputParserException
 from langchain_core.language_models import LanguageModelInput, ModelProfile
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable, RunnableLambda, RunnablePassthrough
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnablePassthrough
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph.runtime import get_runtime
 from pydantic import ConfigDict
 
 from ..adapter import PER_CALL, BatchItem, Exchange, Json, Settings, StreamCutError, capabilities, name_of, without
-from . import orders, upstream
+from . import orders, tracing, upstream
 from .replies import Chunker, MissingOutput, errors, to_message, to_result
 from .reply_store import store_for
 from .turns import through_v1, to_turns
@@ -36,6 +37,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
     """
 
     model_config = ConfigDict(hide_input_in_errors=True)
+    _in_run = staticmethod(tracing.in_run)
 
     _store_for = staticmethod(store_for)
 
@@ -116,7 +118,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        with errors():
+        with errors(), tracing.on_its_span(run_manager):
             exchange = self._prepare(messages, stop, kwargs, asynchronous=True)
             return to_result(await exchange.acomplete(), messages, self._gateway_metadata(exchange.response))
 
@@ -150,16 +152,21 @@ class ChatAnthropic(upstream.StockModel, Settings):
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
         with errors(), suppress(StreamCutError):
-            exchange = self._prepare(messages, stop, kwargs, asynchronous=True)
-            async with aclosing(
-                await exchange.astream(upstream.Watchdog(self.stream_chunk_timeout, self.model))
-            ) as stream:
+            with tracing.on_its_span(run_manager):
+                exchange = self._prepare(messages, stop, kwargs, asynchronous=True)
+                stream = await exchange.astream(upstream.Watchdog(self.stream_chunk_timeout, self.model))
+            async with aclosing(stream):
                 chunker = self._chunker(exchange, messages, stream_usage)
                 async for item in stream:
                     for chunk in chunker.chunks(item):
                         if run_manager:
                             await run_manager.on_llm_new_token(chunk.text, chunk=chunk)
                         yield chunk
+
+    def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[AIMessageChunk]:
+        return tracing.stream_in_run(partial(super().astream, input, **kwargs), config, self.callbacks)
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
         """As the stock method, but a forced `tool_choice` stays when thinking is on."""

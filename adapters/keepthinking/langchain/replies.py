@@ -12,7 +12,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from ..adapter import Json, MissingOutputError, Piece, Progress, Result, shorthand, without
 from ..adapter import blocks as rules
 from . import orders, upstream
-from .turns import KEY
+from .turns import KEY, READABLE
 
 
 def _header(result: Result) -> Json:
@@ -24,7 +24,7 @@ def _ours(result: Result, history: Sequence[BaseMessage]) -> Json:
     if result.pruning:
         orders.current().prunings[result.stored] = (result.pruning, history)
     finish = upstream.finish_fields(result.header.get("stop_reason"))
-    return {"model_provider": "anthropic", **finish, KEY: result.stored}
+    return {"model_provider": "anthropic", **finish, KEY: result.stored, READABLE: str(result.report)}
 
 
 def to_message(result: Result, history: Sequence[BaseMessage]) -> AIMessage:

@@ -8,7 +8,7 @@ from langgraph.store.base import BaseStore
 
 from ..adapter import FORGOTTEN, Report, blocks, forget_replies, without
 from .reply_store import store_for
-from .turns import KEY, to_turns
+from .turns import KEY, READABLE, to_turns
 
 
 def report(message: BaseMessage) -> Report:
@@ -40,7 +40,7 @@ def forget(
 
 
 def _forgotten(message: BaseMessage) -> BaseMessage:
-    metadata = without(message.response_metadata, KEY)
+    metadata = without(message.response_metadata, KEY, READABLE)
     # Other providers keep their reasoning here.
     extra = without(message.additional_kwargs, "reasoning", "reasoning_content")
     content = message.content

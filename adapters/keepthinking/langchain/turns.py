@@ -12,6 +12,8 @@ from . import converse, upstream
 
 KEY = "keepthinking"
 """In `response_metadata`. Its value is one ASCII string, which survives every checkpointer and chunk addition."""
+READABLE = "keepthinking_report"
+"""Beside it, the report in words, for whoever reads a trace. Nothing depends on it."""
 
 _ROLES = {
     "system": "system", "SystemMessageChunk": "system", "developer": "system",

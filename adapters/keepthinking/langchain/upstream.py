@@ -4,7 +4,7 @@ Messages that we didn't write go through the stock converter, so that they reach
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -18,6 +18,7 @@ import langchain_anthropic
 from langchain_core.language_models import LanguageModelInput, ModelProfile
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
+from langchain_core.outputs import ChatResult
 from langchain_core.runnables import Runnable
 
 from ..adapter import Json
@@ -59,7 +60,7 @@ def _private(module: ModuleType, name: str) -> Any:
 _models, _compat, _timeouts = _Names("chat_models"), _Names("_compat"), _Names("_stream_timeout")
 _METHODS = (
     "_client", "_async_client", "_uses_gateway", "_get_request_payload", "_convert_input", "_get_llm_string",
-    "_resolve_model_profile", "_get_llm_for_structured_output_when_thinking_is_enabled",
+    "_resolve_model_profile", "_get_llm_for_structured_output_when_thinking_is_enabled", "_agenerate_with_cache",
 )  # fmt: skip
 
 
@@ -103,6 +104,15 @@ class StockModel(langchain_anthropic.ChatAnthropic):
     ) -> Runnable[LanguageModelInput, BaseMessage]:
         return self._calling_output_tool(schema, formatted_tool)
 
+    async def _agenerate_with_cache(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        with self._in_run(run_manager):
+            return await super()._agenerate_with_cache(messages, stop, run_manager, **kwargs)
+
+    def _in_run(self, run: Any) -> AbstractContextManager[None]:
+        raise NotImplementedError
+
     def _rest_of_cache_key(self) -> str:
         raise NotImplementedError
 
@@ -142,6 +152,13 @@ def bedrock_connection(model: Any) -> Json:
     to_headers = _private(import_module("langchain_aws.chat_models.anthropic"), "_guardrail_config_to_headers")
     model.default_headers = {**(model.default_headers or {}), **to_headers(model.guardrail_config)}
     return {"client": model._client, "async_client": model._async_client, "default_headers": model.default_headers}
+
+
+def langfuse_span(handlers: list[Any], run_id: Any) -> Any:
+    """None if there is none, also after a change in Langfuse: that mustn't fail a call."""
+    runs = (getattr(handler, "_runs", None) for handler in handlers)
+    spans = (getattr(held.get(run_id), "_otel_span", None) for held in runs if isinstance(held, dict))
+    return next(filter(None, spans), None)
 
 
 def finish_fields(stop_reason: str | None) -> Json:

@@ -25,7 +25,7 @@ from . import batches, sdk
 from .background import JOBS, run_blocking
 from .endpoints import remember_refusals
 from .reply_store import Replies
-from .telemetry import publish
+from .telemetry import Publisher
 
 
 class Progress(NamedTuple):
@@ -57,8 +57,9 @@ class Watchdog(Protocol):
 class Exchange:
     """One call. A stream's request is sent at once, so that its errors are raised by the method that opens it."""
 
-    def __init__(self, call: Call, client: Any, endpoint: Endpoint, replies: Replies) -> None:
+    def __init__(self, call: Call, client: Any, endpoint: Endpoint, replies: Replies, publisher: Publisher) -> None:
         self._call, self._client, self._endpoint, self._replies = call, client, endpoint, replies
+        self._publisher = publisher
         self.response: Any = None  # the SDK's raw response to the latest main request
 
     @property
@@ -134,7 +135,7 @@ class Exchange:
 
     def batch_item(self) -> batches.BatchItem:
         run_blocking(self._begin(blocking=True))
-        with _publishing_errors():
+        with _publishing_errors(self._publisher):
             return batches.item_for(self._call.batch_request().params)
 
     def batch_result(self, result: Any) -> Result:
@@ -147,7 +148,7 @@ class Exchange:
         self._call.begin(await self._replies.restore(blocking), self._replies.notices)
 
     async def _send(self, *, stream: bool = False, blocking: bool = False, watchdog: Watchdog | None = None) -> Any:
-        with _publishing_errors():
+        with _publishing_errors(self._publisher):
             for attempt in Retrying(retry=retry_never, sleep=lambda _: None):
                 with attempt, self._recovering():
                     sent = sdk.create(self._client, await self._main_request(blocking), stream=stream)
@@ -175,7 +176,7 @@ class Exchange:
             if self._call.recover(error):
                 raise TryAgain from error
             if (report := self._call.failure(error)) is not None:
-                publish(report, warn=False)
+                self._publisher.publish(report, warn=False)
             if culprit := self._call.culprit(error):
                 error.message += culprit
                 error.args = (error.message,)
@@ -193,11 +194,11 @@ class Exchange:
     async def _finish(self, response: Json, blocking: bool = False) -> Result:
         if self._call.refused:  # only now is it known that going without them works
             remember_refusals(self._endpoint, self._call.refused)
-        with _publishing_errors():
+        with _publishing_errors(self._publisher):
             result = self._call.finish(response)
         self._endpoint.traffic.learn(result.lesson)
         JOBS.note_billed(result.jobs)
-        publish(result.report)
+        self._publisher.publish(result.report)
         if result.missing:
             raise MissingOutputError(result.missing, result)
         await self._replies.keep(result, blocking)
@@ -205,11 +206,11 @@ class Exchange:
 
 
 @contextmanager
-def _publishing_errors() -> Iterator[None]:
+def _publishing_errors(publisher: Publisher) -> Iterator[None]:
     try:
         yield
     except PrefixMismatchError as error:
-        publish(error.report, warn=False)
+        publisher.publish(error.report, warn=False)
         raise
 
 

@@ -4,6 +4,7 @@ An entry's key follows from the history up to its reply, so after an edit it is 
 """
 
 import asyncio
+import logging
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +21,7 @@ from ..core.history.turn import Turn
 from ..core.records.digests import name_of
 from ..core.report import Notice
 from ..core.seal import Sealer
-from .telemetry import logger
+from .telemetry import Publisher
 
 PATIENCE = 5.0  # seconds
 FORGOTTEN_HISTORIES: Cache[bool] = Cache(1_000_000)
@@ -62,8 +63,11 @@ def _note(turns: Sequence[Turn], *, forgotten: bool) -> None:
 class Replies:
     """For one call. A store that fails or hangs costs thinking, never the answer."""
 
-    def __init__(self, store: Store | None, owner: str, sealer: Sealer, turns: Sequence[Turn]) -> None:
+    def __init__(
+        self, store: Store | None, owner: str, sealer: Sealer, turns: Sequence[Turn], publisher: Publisher
+    ) -> None:
         self._store, self._owner, self._sealer, self._turns = store, owner, sealer, turns
+        self._log = publisher.log
         self.notices: list[Notice] = []
         if store and not owner:
             warnings.warn(_NO_OWNER, stacklevel=2)
@@ -108,7 +112,7 @@ class Replies:
                 return await asyncio.wait_for(self._store.aswap(self._owner, keys, writes), PATIENCE)
             return _in_thread(self._store, self._owner, keys, writes).result(PATIENCE)
         except Exception as error:
-            logger.warning("reply_store failed (%s), which may cost thinking.", type(error).__name__)
+            self._log(logging.WARNING, f"reply_store failed ({type(error).__name__}), which may cost thinking")
             self._store, self.notices = None, [Notice.REPLY_STORE_FAILED]
             return []
 

@@ -73,7 +73,11 @@ def to_response(result: Result, delta: str | None = None) -> AnthropicChatRespon
         message=message,
         delta=delta,
         raw=raw(result.header | {"content": content, "usage": figures}),
-        additional_kwargs={"usage": figures, "stop_reason": result.header.get("stop_reason")},
+        additional_kwargs={
+            "usage": figures,
+            "stop_reason": result.header.get("stop_reason"),
+            "keepthinking_report": str(result.report),  # for traces; it isn't stored with the message
+        },
         citations=[citation for block in result.content for citation in _citations(block)],
     )
 

@@ -1,0 +1,52 @@
+"""Finds the span of an async model call.
+
+Langfuse's handler makes that span the current one. But in an async call LangChain runs the handler in another context,
+so we ask the handler. LangChain doesn't tell `_astream` which run it is in, so the run goes by a context variable.
+"""
+
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
+from contextvars import ContextVar
+from types import SimpleNamespace
+from typing import Any
+
+from langchain_core.callbacks import Callbacks
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.utils.uuid import uuid7
+from opentelemetry import trace
+
+from . import upstream
+
+_run: ContextVar[Any] = ContextVar("keepthinking_run", default=None)
+
+
+@contextmanager
+def in_run(run: Any) -> Iterator[None]:
+    """`run` has the `handlers` and `run_id` of a run manager."""
+    token = _run.set(run)
+    try:
+        yield
+    finally:
+        _run.reset(token)
+
+
+async def stream_in_run(
+    stream: Callable[[RunnableConfig], Any], config: RunnableConfig | None, own: Callbacks
+) -> AsyncGenerator[Any, None]:
+    """`own` are the model's callbacks. The call begins with the first chunk, so only that is fetched in the run."""
+    config = ensure_config(config)
+    run_id = config["run_id"] = config.get("run_id") or uuid7()
+    given: tuple[Any, ...] = (config.get("callbacks"), own)
+    handlers = [handler for callbacks in given for handler in getattr(callbacks, "handlers", callbacks) or ()]
+    async with aclosing(stream(config)) as chunks:
+        with in_run(SimpleNamespace(handlers=handlers, run_id=run_id)):
+            first = await anext(chunks)
+        yield first
+        async for chunk in chunks:
+            yield chunk
+
+
+def on_its_span(run_manager: Any) -> AbstractContextManager[Any]:
+    run = run_manager or _run.get()
+    span = upstream.langfuse_span(run.handlers, run.run_id) if run else None
+    return trace.use_span(span, record_exception=False, set_status_on_exception=False) if span else nullcontext()
