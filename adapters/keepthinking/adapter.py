@@ -21,6 +21,7 @@ from .core.call import Call, Result
 from .core.compaction.pruning import FORGOTTEN, Pruning
 from .core.compaction.request import SUMMARY_INSTRUCTIONS
 from .core.history.history import SUMMARY_HEADING
+from .core.history.stock import stock_blocks
 from .core.history.turn import EMPTY, SKIPPED, Turn, require_question
 from .core.options import PER_CALL, OnMismatch, OnPromptChange, Options, PromptCache
 from .core.policy import NEARLY_FULL, Compaction, MemoryPolicy, Size, Summariser, Trigger
@@ -41,7 +42,7 @@ __all__ = [
     "SUMMARY_INSTRUCTIONS", "BatchItem", "Cache", "Compaction", "Converter", "Exchange", "Json", "MemoryPolicy",
     "MissingOutputError", "Piece", "Progress", "Pruning", "Report", "Result", "Settings", "Size", "StreamCutError",
     "Summariser", "Trigger", "Turn", "as_blocks", "blocks", "capabilities", "default_marker", "forget_replies",
-    "name_of", "shorthand", "text_of", "tool_input", "usage", "without",
+    "name_of", "shorthand", "stock_blocks", "text_of", "tool_input", "usage", "without",
 ]  # fmt: skip
 
 _POLICY = ("trigger", "keep", "instructions", "background")

@@ -1,10 +1,12 @@
 """`CompactingMemory` when two writers share a store, and when a write is interrupted."""
 
 import asyncio
+from copy import deepcopy
 from itertools import count, product
 
 import pytest
 from llama_index.core.llms import ChatMessage
+from llama_index.core.memory import Memory
 from llama_index.core.storage.chat_store.base_db import AsyncDBChatStore, MessageStatus
 from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
 from sqlalchemy import event
@@ -288,3 +290,74 @@ async def test_a_sql_subclass_sees_every_row_that_is_written(tmp_path):
     await memory.aset([user("Hi.")])
     assert texts(await memory.aget()) == ["HI."]
     await engine.dispose()
+
+
+async def as_stock_reads(memory):
+    return texts(await Memory.from_defaults("ada", chat_store=memory.sql_store).aget())
+
+
+async def test_the_stock_memory_reads_a_compacted_session_in_order(api, llm, place):
+    memory, asked = await place.memory(token_limit=3_000, keep=("messages", 4)), []
+    for _ in range(3):
+        more, reply = await until_a_summary(api, llm, memory)
+        await memory.aput(reply)
+        asked += more
+        assert await as_stock_reads(memory) == texts(await memory.aget())
+        assert (await as_stock_reads(memory))[0].startswith("Summary")
+        assert api.last.thinking_kept == 2
+
+    assert [text.split()[0] for text in texts(await memory.aget_all())[::2]] == asked
+
+
+async def test_a_session_whose_cut_follows_the_rows_that_it_precedes_goes_on(api, llm, place):
+    """As the first release stored it."""
+    memory = await place.memory(token_limit=3_000, keep=("messages", 8))
+    await memory.aput((await until_a_summary(api, llm, memory))[1])
+    history, (cut, *kept) = await memory.aget(), await memory.sql_store.get_messages("ada")
+    await memory.sql_store.delete_messages("ada", ACTIVE)
+    await memory.sql_store.add_messages("ada", [*kept, cut])
+    assert await memory.aget() == history
+
+    await memory.aput((await until_a_summary(api, llm, memory))[1])
+    assert (api.last.thinking_kept, api.failed) == (4, [])
+    assert await as_stock_reads(memory) == texts(await memory.aget())
+
+
+@pytest.mark.parametrize("place", ["custom, two workers"], indirect=True)
+@pytest.mark.parametrize("other", ["add", "set", "empty", "reset", "reset and add"])
+async def test_putting_rows_in_order_neither_loses_nor_brings_back_another_workers(api, llm, place, other):
+    one, two = [await place.memory(token_limit=2_000) for _ in range(2)]
+    asked, reply = await until_a_summary(api, llm, one)
+    rows, new = deepcopy(place.custom.rows), [user("Meanwhile.")] * (other not in ("empty", "reset"))
+
+    async def write(ticks, gap):
+        while not place.custom._of(ARCHIVED):
+            await asyncio.sleep(0)
+        await after(ticks, two.areset() if "reset" in other else asyncio.sleep(0))
+        await after(gap, two.aset(new) if other in ("set", "empty") else two.aput_messages(new))
+
+    for ticks, gap in product(range(10), range(4)):
+        place.custom.rows = deepcopy(rows)
+        await asyncio.gather(one.aput(reply.model_copy()), write(ticks, gap))
+        transcript = await one.aget_all()
+        assert (len(transcript) - len(new), transcript[-1:]) == (2 * len(asked) * (other == "add"), new)
+        assert await as_stock_reads(one) == texts(await one.aget())
+
+
+@pytest.mark.parametrize("place", ["in memory", "custom"], indirect=True)
+async def test_putting_rows_in_order_may_fail_at_any_step(api, llm, place):
+    memory = await place.memory(token_limit=2_000, memory_blocks=[notes := Notes()])
+    for step in range(1, 24):
+        await memory.areset()
+        notes.received.clear()
+        asked, reply = await until_a_summary(api, llm, memory)
+        place.fail_at(step)
+        (failure,) = await asyncio.gather(memory.aput(reply), return_exceptions=True)
+        place.fail_at(None)
+        assert (len(await memory.aget_all()), bool(notes.received)) == (2 * len(asked), failure is None)
+
+        more, reply = await until_a_summary(api, llm, memory)
+        await memory.aput(reply)
+        assert [text.split()[0] for text in texts(await memory.aget_all())[::2]] == asked + more
+        assert await as_stock_reads(memory) == texts(await memory.aget())
+    assert (failure, api.failed) == (None, [])

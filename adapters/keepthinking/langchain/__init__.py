@@ -10,6 +10,7 @@ from .middleware.compaction import CompactionMiddleware
 from .middleware.context_editing import ContextEditingMiddleware
 from .middleware.live_tools import LiveToolsMiddleware
 from .model_strings import install
+from .stock import to_stock
 from .stored import forget, report
 
 __all__ = [
@@ -20,4 +21,5 @@ __all__ = [
     "forget",
     "install",
     "report",
+    "to_stock",
 ]

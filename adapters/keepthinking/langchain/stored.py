@@ -30,13 +30,16 @@ def forget(
     Ids are kept, so `graph.update_state(config, {"messages": forget(messages)})` replaces the stored ones.
     `reply_store` loses all that it has for the `scope` or, for calls that had none, for the `thread_id`.
     """
-    if isinstance(messages, str | dict | BaseMessage):
-        raise TypeError(
-            f"forget() takes a list of messages, such as state['messages'], not a {type(messages).__name__}."
-        )
-    copies = [_forgotten(message) for message in convert_to_messages(messages)]
+    copies = [_forgotten(message) for message in listed(messages, "forget")]
     forget_replies(lambda: to_turns(copies), store_for(reply_store), scope, thread_id)
     return copies
+
+
+def listed(messages: Iterable[MessageLikeRepresentation], function: str) -> list[BaseMessage]:
+    if isinstance(messages, str | dict | BaseMessage):
+        kind = type(messages).__name__
+        raise TypeError(f"{function}() takes a list of messages, such as state['messages'], not a {kind}.")
+    return convert_to_messages(messages)
 
 
 def _forgotten(message: BaseMessage) -> BaseMessage:

@@ -6,6 +6,7 @@ except ImportError as error:
     raise ImportError("keepthinking.llama_index needs the 'llamaindex' extra: keepthinking[llamaindex].") from error
 
 from .convert.replies import AnthropicChatResponse, AnthropicCompletionResponse
+from .convert.stock import to_stock
 from .forgetting import forget
 from .live_tools import LiveTools
 from .llm import Anthropic
@@ -20,4 +21,5 @@ __all__ = [
     "LiveTools",
     "forget",
     "report",
+    "to_stock",
 ]

@@ -60,7 +60,7 @@ def _readable(value: Any) -> Any:
 
 def to_response(result: Result, delta: str | None = None) -> AnthropicChatResponse:
     shown, rest = hidden.split(result.content)
-    message = ChatMessage(role=MessageRole.ASSISTANT, blocks=[_to_block(block) for block in shown])
+    message = ChatMessage(role=MessageRole.ASSISTANT, blocks=[to_block(block) for block in shown])
     ours = {KEY: result.stored} | ({HIDDEN: rest} if rest else {})
     if held := information(message):
         held.update(ours)
@@ -86,7 +86,7 @@ def _citations(block: Json) -> list[Json]:
     return (block.get("citations") or []) if block["type"] == "text" else []
 
 
-def _to_block(block: Json) -> Any:
+def to_block(block: Json) -> Any:
     if block["type"] == "text":
         return TextBlock(text=block["text"])
     if block["type"] == "thinking":
@@ -157,7 +157,7 @@ class Responses:
             elif kind == "start" or value["type"] not in ("text", "thinking", "tool_use"):
                 continue
             else:
-                blocks[number] = _to_block({"text": "", "thinking": "", "signature": "", "input": {}} | value)
+                blocks[number] = to_block({"text": "", "thinking": "", "signature": "", "input": {}} | value)
                 if kind == "open":
                     text, thought = value.get("text", ""), value.get("thinking", "")
                     self._arguments[number] = GrowingJson()

@@ -16,10 +16,11 @@ from pydantic import PrivateAttr
 
 from ...adapter import FORGOTTEN, NEARLY_FULL, SUMMARY_INSTRUCTIONS, Json, MemoryPolicy, Size
 from .. import attached, engines
+from ..convert.stock import to_stock
 from ..convert.turns import MEMORY
 from ..forgetting import forget
 from . import rows, snapshot
-from .stores.session import ChooseCut, Session
+from .stores.session import ACTIVE, ChooseCut, Session
 from .stores.sql import session_in
 
 _SHARE_OF_WINDOW = 0.75  # as `ChatMemoryBuffer`
@@ -243,7 +244,7 @@ class CompactingMemory(Memory):
         self._size = None
         summary = rows.summary_record(messages)
         same_start = summary and summary == rows.summary_record(await self._history())
-        await self._session.rewrite(lambda _: messages, MessageStatus.ACTIVE if same_start else None)
+        await self._session.rewrite(lambda _: messages, ACTIVE if same_start else None)
 
     async def aget_all(self, status: MessageStatus | None = None) -> list[ChatMessage]:
         """The transcript, with its archived rows and without summaries."""
@@ -267,6 +268,21 @@ class CompactingMemory(Memory):
     def forget(self) -> None:
         """As `aforget`."""
         asyncio_run(self.aforget())
+
+    async def ato_stock(self) -> list[ChatMessage]:
+        """Rewrite the active rows so that the stock `Memory` and model class can continue the session, and return them.
+
+        The summary becomes an ordinary message, and the thinking goes. The archive stays as it is.
+        """
+        self._close_question()
+        self._size = None
+        await self._session.rewrite(lambda stored: to_stock(rows.as_history(stored, wrapped=False)[0]), ACTIVE)
+        return await self._history()
+
+    def to_stock(self) -> list[ChatMessage]:
+        """As `ato_stock`."""
+        history: list[ChatMessage] = asyncio_run(self.ato_stock())
+        return history
 
     def to_dict(self, **kwargs: Any) -> Json:
         return snapshot.dump(self) | {"token": self._token, "wrapper": self._question_wrapper()}

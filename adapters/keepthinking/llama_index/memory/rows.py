@@ -1,8 +1,9 @@
 """How `CompactingMemory` reads a session's rows as a history.
 
-A chat store can only append rows and archive the oldest, so two things are stored after the place where they belong:
+A chat store can only append rows and archive the oldest, so two things can lie after the place where they belong:
 
-- A *cut* replaces the oldest rows by a summary. It is appended as a row, and read as the history's first message.
+- A *cut* replaces the oldest rows by a summary. It is read as the history's first message, wherever its row is. The
+  row is moved to the front for the stock `Memory`, but that can be interrupted, and the first release didn't do it.
 - A *wrapper* is the `state_prompt` text that an agent puts round the newest question. The agent stores the bare
   question, but thinking is bound to the wrapped one. So the wrapper is kept on the reply, and put back on reading.
 """
@@ -61,16 +62,26 @@ def latest_cut(rows: list[ChatMessage]) -> tuple[int | None, int]:
     return index, entry["covers"] if waiting else 0
 
 
-def as_history(rows: list[ChatMessage]) -> tuple[list[ChatMessage], list[int]]:
+def in_order(rows: list[ChatMessage]) -> list[ChatMessage]:
+    """With the cut in force first, and no other. Until its rows are archived, it has to stay where it is."""
+    at, waiting = latest_cut(rows)
+    return rows if at is None or waiting else [rows[at], *(row for row in rows if not is_cut(row))]
+
+
+def is_cut(row: ChatMessage) -> bool:
+    return _SUMMARY in information(row)
+
+
+def as_history(rows: list[ChatMessage], *, wrapped: bool = True) -> tuple[list[ChatMessage], list[int]]:
     """The messages, and the row of each (-1 if it comes from the cut's row). This alters the row objects."""
     at, start = latest_cut(rows)
-    kept = [index for index in range(start, len(rows)) if _SUMMARY not in information(rows[index])]
+    kept = [index for index in range(start, len(rows)) if not is_cut(rows[index])]
     question: ChatMessage | None = None
     for row in (rows[index] for index in kept):
         row.additional_kwargs.pop(LEARNT, None)
         if row.role == "user":
             question = row
-        elif _WRAPPER in (entry := information(row)):
+        elif wrapped and _WRAPPER in (entry := information(row)):
             wrap(question, entry.pop(_WRAPPER))
     front: list[ChatMessage] = []
     if at is not None:
@@ -140,9 +151,7 @@ def transcript(rows: Sequence[ChatMessage]) -> list[ChatMessage]:
     """The rows without cuts or summaries. A summary that the application stored as the first message stays."""
     first = prompt_end(rows)
     return [
-        row
-        for index, row in enumerate(rows)
-        if _SUMMARY not in information(row) and (index == first or not is_summary_message(row))
+        row for index, row in enumerate(rows) if not is_cut(row) and (index == first or not is_summary_message(row))
     ]
 
 

@@ -6,6 +6,7 @@ From then on readers see the change, whether or not the rest of it happens.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from uuid import uuid4
 
 from llama_index.core.base.llms.types import ChatMessage
@@ -45,7 +46,7 @@ class Session:
         """Make the cut that `choose` finds in the active rows. Of writers that do so at once, one gets the rows."""
         active = await self._stored(ACTIVE)
         if _being_rewritten(active):  # finish what was interrupted
-            await self.rewrite(list, ACTIVE)
+            await self._put_in_order()
             active = await self._stored(ACTIVE)
         if (cut := choose(active)) is None:
             return []
@@ -59,32 +60,60 @@ class Session:
             return []
         archived = await self.store.archive_oldest_messages(self.key, n=cut.covers)
         if rows.digest(*archived) == rows.digest(*active[: cut.covers]):
+            with suppress(Exception):  # we read the rows correctly in any order, and the memory blocks need these
+                await self._put_in_order()
             return archived
         # Another writer made us archive the wrong rows. A store can't restore just those, so restore them all.
         await self._replace(rows.transcript(_apply_rewrites(await self._stored(None))[0]), None)
         return []
+
+    async def _put_in_order(self) -> None:
+        """Rewrite the rows as the stock `Memory` is to read them. That counts only if no other writer came between."""
+        now = await self._stored(ACTIVE)
+        for _ in range(_ATTEMPTS):
+            seen, (current, archive_replaced) = now, _apply_rewrites(now)
+            if (ordered := rows.in_order(current)) == seen:
+                return
+            if archive_replaced:
+                await self.store.delete_messages(self.key, status=ARCHIVED)
+            await self.append([heading := _heading(ordered, archive=False, after=rows.digest(seen[-1])), *ordered])
+            now = await self._stored(ACTIVE)
+            emptied = _ends_with(now[:1], heading)  # meanwhile, so it is our own rows that have to go
+            if emptied or (now[: len(seen)] == seen and _ends_with(now[: len(seen) + 1], heading)):
+                old = now[: 1 + len(ordered if emptied else seen)]
+                deleted = await self.store.delete_oldest_messages(self.key, n=len(old))
+                if deleted and rows.digest(*deleted) != rows.digest(*old):  # another writer's had taken their place
+                    await self._replace(_apply_rewrites(deleted + await self._stored(ACTIVE))[0], ACTIVE)
+                return
 
     async def rewrite(self, change: Change, status: MessageStatus | None) -> None:
         """Replace the active rows, or with None all rows, by active rows that `change` makes of them."""
         await self._replace(change(await self.read(status)), status)
 
     async def _replace(self, messages: list[ChatMessage], status: MessageStatus | None) -> None:
-        names = [rows.digest(message) for message in messages]
         for _ in range(_ATTEMPTS):
             # An interrupted rewrite may have left an archive that only its heading hides.
             everything = status is None or _apply_rewrites(await self._stored(ACTIVE))[1]
-            held = {rows.REWRITE: {"id": uuid4().hex, "rows": names, "archive": everything}}
-            await self.append([ChatMessage(role="user", blocks=[carrier(held)]), *messages])
+            await self.append([heading := _heading(messages, archive=everything), *messages])
             if everything:
                 await self.store.delete_messages(self.key, status=ARCHIVED)
-            found = [information(row) for row in await self._stored(ACTIVE)]
+            found, held = [information(row) for row in await self._stored(ACTIVE)], information(heading)
             if held in found:
                 deleted = await self.store.delete_oldest_messages(self.key, n=found.index(held) + 1)
                 if everything:  # again: old rows may have been archived meanwhile
                     await self.store.delete_messages(self.key, status=ARCHIVED)
-                if deleted and information(deleted[-1]) == held:  # else another writer changed the rows meanwhile
+                if _ends_with(deleted, heading):  # else another writer changed the rows meanwhile
                     return
         raise RuntimeError(f"Other writers keep replacing the rows of session {self.key!r}. Try again.")
+
+
+def _heading(messages: list[ChatMessage], **fields: object) -> ChatMessage:
+    held = {"id": uuid4().hex, "rows": [rows.digest(message) for message in messages], **fields}
+    return ChatMessage(role="user", blocks=[carrier({rows.REWRITE: held})])
+
+
+def _ends_with(stored: list[ChatMessage], heading: ChatMessage) -> bool:
+    return bool(stored) and information(stored[-1]) == information(heading)
 
 
 def _being_rewritten(stored: list[ChatMessage]) -> bool:
@@ -92,7 +121,10 @@ def _being_rewritten(stored: list[ChatMessage]) -> bool:
 
 
 def _apply_rewrites(stored: list[ChatMessage]) -> tuple[list[ChatMessage], bool]:
-    """The active rows, and whether a rewrite replaced the archive. A rewrite counts once all its rows are stored."""
+    """The active rows, and whether a rewrite replaced the archive.
+
+    A rewrite counts once all its rows are stored, unless its heading names a row to come `after` and follows another.
+    """
     kept: list[ChatMessage] = []
     archive_replaced, index = False, 0
     while index < len(stored):
@@ -106,5 +138,6 @@ def _apply_rewrites(stored: list[ChatMessage]) -> tuple[list[ChatMessage], bool]
                 break
             index += 1
         else:
-            kept, archive_replaced = stored[start:index], archive_replaced or heading["archive"]
+            if start == 1 or heading.get("after") in (None, rows.digest(stored[start - 2])):
+                kept, archive_replaced = stored[start:index], archive_replaced or heading["archive"]
     return kept, archive_replaced

@@ -11,6 +11,7 @@ from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
 from sqlalchemy import URL, Table, delete, func, insert, make_url, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from ..rows import is_cut
 from .locked import InMemorySession, LockedSession
 from .session import ACTIVE, ARCHIVED, ROWS_AT_ONCE, Change, ChooseCut, Session
 
@@ -61,12 +62,13 @@ class _TransactionalSession(Session):
 
     async def archive(self, choose: ChooseCut) -> list[ChatMessage]:
         async with self._locked(ACTIVE) as (database, table, found):
-            if (cut := choose(_messages(found))) is None:
+            if (cut := choose(messages := _messages(found))) is None:
                 return []
-            for ids in _ids(found[: cut.covers]):
+            # The first release may have left an earlier cut among the rows that are kept.
+            for ids in _ids([row for i, row in enumerate(found) if i < cut.covers or is_cut(messages[i])]):
                 await database.execute(update(table).where(table.c.id.in_(ids)).values(status=ARCHIVED.value))
-            await database.execute(insert(table), self._values([cut.row], found[-1].timestamp + 1))
-        return _messages(found[: cut.covers])
+            await database.execute(insert(table), self._values([cut.row], found[cut.covers].timestamp - 1))
+        return messages[: cut.covers]
 
     async def rewrite(self, change: Change, status: MessageStatus | None) -> None:
         async with self._locked(status) as (database, table, found):
