@@ -34,22 +34,24 @@ def prompt_in_force(seen):
 
 def after_statements(prompt, statements, first=None):
     """`first` is the prompt as it was first given, if it has been changed in some other way since."""
-    lines = prompt.split("\n")
-    for statement in _STATEMENT.finditer(statements):
+    lines, found = prompt.split("\n"), list(_STATEMENT.finditer(statements))
+    if fresh_starts := [at for at, statement in enumerate(found) if statement["lead"].startswith("Set aside")]:
+        lines, found = (prompt if first is None else first).split("\n"), found[fresh_starts[-1] + 1 :]
+    for statement in found:
         lead, body = statement["lead"], statement["body"].split("\n") if statement["tag"] else []
-        if lead.startswith("Set aside"):
-            lines = (prompt if first is None else first).split("\n")
-        elif lead.startswith("Corrected"):
-            _correct(lines, _between_delimiters(body)[0] if body else lead.partition(": ")[2])
+        if lead.startswith("Corrected"):
+            _correct(lines, _between_delimiters(body) if body else lead.partition(": ")[2])
         else:
             start, end = _place(lines, lead)
+            body = body or [""] * ("" in lines[start:end])  # what is gone leaves its paragraphs apart
             fenced = "inside the delimiters" in re.sub(_QUOTE, "", lead)
             lines[start:end] = _without_fences(lines, start, body) if fenced else body
     return "\n".join(lines)
 
 
 def _between_delimiters(body):
-    return body[len(body) // 2 :] if len(body) % 2 else body
+    lines = [line for line in body if line.strip()]
+    return lines[len(lines) // 2]
 
 
 def _without_fences(lines, start, body):
@@ -115,7 +117,7 @@ def _break_after(lines, words):
 
 def _end_of_section(lines, title):
     """A fence ends where it closes, a heading at the next one of its rank, and a list at a blank line."""
-    words, first = lines[title].strip(), next((at for at in range(title + 1, len(lines)) if lines[at].strip()), title)
+    words = lines[title].strip()
     opened = [_closer(line.strip()) for line in lines[: title + 1] if re.match(r"\s*(<\w|```|-{4})", line)]
     closers = {closer for closer in opened if opened.count(closer) > lines[:title].count(closer) or closer[0] != "<"}
     for at, line in enumerate(lines[title + 1 :], title + 1):
@@ -123,7 +125,7 @@ def _end_of_section(lines, title):
         if words.startswith("#"):
             ends = line.strip() in closers or (heading and heading.end() <= words.index(" ") + 1)
         elif words.endswith((":", "\uff1a")):
-            ends = line.strip() in closers or heading or (at > first and not line.strip())
+            ends = line.strip() in closers or heading or not line.strip()
         else:
             ends = line.strip() == _closer(words)
         if ends:

@@ -1,4 +1,4 @@
-"""A random application. After each call it checks the six promises against what the fake saw."""
+"""A random application. After each call, `checks.py` holds what the fake saw against the six promises."""
 
 import json
 import re
@@ -8,68 +8,83 @@ from collections import Counter
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from keepthinking import Compaction, ThinkingLostWarning
-from keepthinking.core.policy import MemoryPolicy
+from keepthinking import Compaction
 from keepthinking.testing import FakeClaude, Reply, call, redacted_thinking, text, thinking
-from tests.chats import CHATS, MODEL, MODES, RULES, SECRET, LangChainChat, tool
-from tests.reader import prompt_in_force
+from tests.chats import CHATS, MODEL, MODES, SECRET, LangChainChat, tool
+from tests.promises.agents import ROLES, Agent
+from tests.promises.checks import BOUND, CONTENT, UNBOUND, Checks, Outcome, signatures
+from tests.promises.pruning import through_memory, through_middleware
 
-BOUND = [MODEL, "claude-fable-5-2", "claude-opus-5-5", "claude-sonnet-5-5"]
-UNBOUND = ["claude-opus-5", "claude-sonnet-5", "claude-haiku-4-5"]
+PRUNE = "prune"
 POLICIES = [
     None,
     Compaction(("messages", 6), keep=("messages", 2)),
     Compaction(("messages", 9), keep=0),
     Compaction(2_500),
-    MemoryPolicy(("messages", 7), keep=("messages", 3), prune=True),
+    PRUNE,
+    PRUNE,
 ]
-CONTENT = re.compile(r"WORD\d{5}")  # the fake's summaries quote such words
-OPERATOR = re.compile(r"order-[a-j]+\.")
+SHAPES = ["plain", "plain", "plain", "no thinking", "interleaved", "paused", "paused at a result"]
+CHANGES = [
+    "tick",
+    "tick",
+    "add a fact",
+    "drop a fact",
+    "drop the last fact",
+    "new passages",
+    "new passages",
+    "add a rule",
+]
+RARE_CHANGES = ["replace a rule", "drop a rule", "move a rule", "drop or restore the prompt"]
+SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 place = st.integers(0, 200)
 
 
-class Application(RuleBasedStateMachine):
+class Application(Checks, RuleBasedStateMachine):
     events: Counter  # what the run has covered
-    only = None  # check this promise alone
 
-    def holds(self, promise, condition, otherwise):
-        assert condition or self.only not in (None, promise), f"promise {promise}: {otherwise}"
-
-    @initialize(kind=st.sampled_from(CHATS), platform=st.sampled_from(["api", "api", "api", "vertex", "bedrock"]))
-    def begin(self, kind, platform):
+    @initialize(
+        kind=st.sampled_from(CHATS),
+        platform=st.sampled_from(["api", "api", "api", "vertex", "bedrock"]),
+        clears=st.sampled_from([True] * 5 + [False]),
+    )
+    def begin(self, kind, platform, clears):
         self.api = FakeClaude(self.answer, platform=platform, enforce=False)
-        self.count = 0
-        self.chat = kind(self.api, prompt=RULES[:600] + self.order())
-        self.secrets = [SECRET]
-        self.previous = None  # the last request, if the history has only grown since
-        self.unpredictable = False  # records have been lost, so the API may have to judge
-        self.barred = set()  # operator text that must not be sent again
-        self.forks = []
-        self.alive = set()  # the signatures that were valid after the last call
-        self.excused = set()  # those that a change to the history since then may have cost
-        self.notes = set()  # every system message of its own that the application has had
-        self.step_changes = 0  # consecutive tool steps with a new prompt
-        self.last_prompt = self.chat.prompt
-        self.idle = 0
+        self.count = self.idle = 0
+        self.agents = [Agent(f"You are {role} of {self.marker()}.", self.lines("Rule", 4)) for role in ROLES]
+        self.agent = self.agents[0]
+        self.chat = kind(self.api, capabilities={"clear_at": clears})
+        self.clears, self.on_prompt_change, self.effort, self.prunes = clears, "auto", None, False
+        self.reminder, self.reminder_changes = None, False
+        self.remembered = []  # by the memory's block
+        self.secrets, self.forks = [SECRET], []
+        self.start_checking()
 
     def word(self):
         self.count += 1
         return f"WORD{self.count:05}"
 
-    def order(self):
-        self.count += 1
-        return "order-" + "".join("abcdefghij"[int(digit)] for digit in str(self.count)) + "."
+    def marker(self):
+        return "mark_" + "".join("abcdefghij"[int(digit)] for digit in self.word()[4:].lstrip("0")) + "_"
+
+    def lines(self, start, count=1):
+        return [f"{start} {self.marker()} is worth knowing." for _ in range(count)]
 
     def answer(self, seen):
         if "Summarise the conversation" in seen.question:  # a summary by an ordinary call
-            return " ".join(["Summary:", *CONTENT.findall(seen.text)])
-        calls = [call(name, query=self.word()) for name in list(seen.tools)[: self.tool_calls]]
-        thinks = seen.model != "claude-haiku-4-5"
-        return {
-            "plain": [text(self.word()), *calls],
-            "no thinking": Reply([text(self.word()), *calls], think=False),
-            "interleaved": [thinking(), redacted_thinking(), text(self.word()), thinking(), text("So."), *calls],
-        }[self.shape if thinks else "plain"]
+            return " ".join([f"Summary {self.word().lower()}:", *CONTENT.findall(seen.text)])
+        last = next(message for message in reversed(seen.body["messages"]) if message["role"] != "system")
+        waiting = last["role"] == "assistant" and last["content"][-1]["type"] == "server_tool_use"
+        blocks = [found(last["content"][-1])] if waiting else []
+        if self.shape.startswith("paused"):
+            search = {"type": "server_tool_use", "id": f"srvtoolu_{self.count}", "name": "web_search", "input": {}}
+            blocks += [text(self.word()), search, *[found(search)] * (self.shape != "paused")]
+            return Reply(blocks, stop_reason="pause_turn")
+        names = [name for name in seen.tools if name != SEARCH["name"]]
+        blocks += [text(self.word()), *(call(name, query=self.word()) for name in names[: self.tool_calls])]
+        if self.shape == "interleaved" and seen.model != "claude-haiku-4-5" and not waiting:
+            return [thinking(), redacted_thinking(), blocks[0], thinking(), text("So."), *blocks[1:]]
+        return Reply(blocks, think=self.shape != "no thinking")
 
     def changed(self):
         self.events["step"] += 1
@@ -79,80 +94,126 @@ class Application(RuleBasedStateMachine):
         """The history is about to change at `index`, which may cost the thinking from there on."""
         self.changed()
         if index is not None:
-            self.previous = None
-            self.excused |= signatures(self.chat.dump()[index:])
+            self.excuse(signatures(self.chat.dump()[index:]))
 
     @invariant()
     def ask_after_a_step(self):
         """Now and then two changes meet before the next call."""
         if self.idle > (self.count % 4 == 0):
-            self.converse(MODES[self.count % 3], ["plain"], 0, False, False)
+            self.converse(MODES[self.count % 3], ["plain"], 0, [])
 
     def indexes(self, *roles):
         return [index for index, message in enumerate(self.chat.messages) if self.chat.role(message) in roles]
 
     def pick(self, number, *roles):
-        found = self.indexes(*roles)
-        return found[number % len(found)] if found else None
-
-    def operator_text_on_the_wire(self):
-        return set(OPERATOR.findall(json.dumps([request.body for request in self.api.requests[-1:]])))
+        matching = self.indexes(*roles)
+        return matching[number % len(matching)] if matching else None
 
     @rule(
         mode=st.sampled_from(MODES),
-        shapes=st.lists(st.sampled_from(["plain", "plain", "no thinking", "interleaved"]), min_size=1, max_size=3),
+        shapes=st.lists(st.sampled_from(SHAPES), min_size=1, max_size=3),
         parallel=st.integers(1, 2),
-        clock=st.booleans(),
-        restart=st.sampled_from([False] * 7 + [True]),
+        changes=st.lists(st.sampled_from([*CHANGES, "hand over"]), max_size=2),
     )
-    def turn(self, mode, shapes, parallel, clock, restart):
+    def turn(self, mode, shapes, parallel, changes):
         self.changed()
-        self.converse(mode, shapes, parallel, clock, restart)
+        self.converse(mode, shapes, parallel, changes)
 
-    def converse(self, mode, shapes, parallel, clock, restart):
-        """A question and its tool loop."""
+    def converse(self, mode, shapes, parallel, changes):
+        """A question with its tool loop and its pauses, and these changes before each call."""
         self.idle = 0
         chat = self.chat
         chat.mode = mode
         chat.messages.append(chat.user(self.word()))
-        for step, self.shape in enumerate(shapes):
+        for step, self.shape in enumerate([*shapes, "plain"]):
             self.tool_calls = parallel if step < len(shapes) - 1 else 0
-            if clock:
-                chat.prompt = re.sub(r"\nclock .*", "", chat.prompt or "") + f"\nclock {self.order()}"
-            self.call(restart)
-            if not (calls := chat.calls(chat.messages[-1])):
-                break
+            for how in changes:
+                self.change(how, self.count)
+            self.call()
+            calls = chat.calls(chat.messages[-1])
             chat.messages += [chat.result(call_id, self.word()) for call_id, _ in calls]
+            if not calls and not self.shape.startswith("paused"):
+                break
 
-    @rule()
-    def tool_loop(self):
-        self.turn("call", ["plain"] * 3, 1, False, False)
+    @rule(how=st.sampled_from(["nothing", "tick", "new passages"]))
+    def tool_loop(self, how):
+        self.agent.tools = self.agent.tools or [tool("a")]
+        self.turn("call", ["plain"] * 3, 1, [how])
 
-    @rule(line=place, how=st.sampled_from(["insert", "replace", "delete", "handoff", "none"]))
-    def change_prompt(self, line, how):
+    @rule(how=st.sampled_from(CHANGES), number=place)
+    def change_prompt(self, how, number):
         self.changed()
-        lines = (self.chat.prompt or "").splitlines()
-        at = line % (len(lines) + 1)
-        lines[at : at + (how != "insert")] = [] if how == "delete" else [self.order()]
-        self.chat.prompt = {"handoff": f"Another agent. {self.order()}", "none": None}.get(how, "\n".join(lines))
+        self.change(how, number)
+
+    @rule(how=st.sampled_from(RARE_CHANGES), number=place)
+    def rewrite_prompt(self, how, number):
+        self.change_prompt(how, number)
+
+    @rule(number=place)
+    def hand_over(self, number):
+        self.change_prompt("hand over", number)
+
+    def change(self, how, number):
+        agent, rules = self.agent, self.agent.rules
+        at = number % max(len(rules), 1)
+        match how:
+            case "tick":
+                agent.minutes += 1
+            case "add a fact":
+                agent.facts += self.lines("- Fact")
+            case "drop a fact" | "drop the last fact" if agent.facts:
+                del agent.facts[number % len(agent.facts) if how == "drop a fact" else -1]
+            case "new passages":
+                agent.passages = [line + " And so on." * 8 for line in self.lines("Passage", number % 4)]
+            case "add a rule" | "replace a rule" | "drop a rule":
+                rules[at : at + (how != "add a rule")] = self.lines("Rule", how != "drop a rule")
+            case "move a rule" if rules:
+                agent.facts.append(rules.pop(at).replace("Rule", "- Now"))
+                self.reworded = True
+            case "drop or restore the prompt":
+                agent.has_prompt, self.agents_are_apart = not agent.has_prompt, False
+            case "hand over":
+                self.agent = self.agents[number % len(self.agents)]
+
+    @rule(number=place, add=st.sampled_from([True, True, False]))
+    def change_memory(self, number, add):
+        self.changed()
+        at = number % (len(self.remembered) + 1)
+        self.remembered[at : at + (not add)] = self.lines("Memory", add)
 
     @rule(tools=st.dictionaries(st.sampled_from("abcd"), st.sampled_from(["One.", "One.", "Two."])))
     def change_tools(self, tools):
         self.changed()
-        self.chat.tools = [tool(name, description) for name, description in tools.items()]
+        self.agent.tools = [tool(name, description) for name, description in tools.items()]
 
     @precondition(lambda self: self.chat.messages)
-    @rule()
-    def add_system_message(self):
+    @rule(one_turn=st.sampled_from([False, False, True]))
+    def add_system_message(self, one_turn):
         self.changed()
-        self.notes.add(note := f"Note: {self.word().lower()}")
-        self.chat.messages.append(self.chat.system(note))
+        self.chat.messages.append(message := self.chat.system(f"Note: {self.marker()}"))
+        message.additional_kwargs |= {"clear_at": "next_user_message"} if one_turn else {}
 
     @rule(number=place)
     def remove_system_message(self, number):
         self.changed()
         if (index := self.pick(number, "system")) is not None:
             del self.chat.messages[index]
+
+    @rule(how=st.sampled_from(["none", "none", "the same", "changing"]))
+    def set_reminder(self, how):
+        """It ends each request, and isn't stored."""
+        self.changed()
+        self.reminder, self.reminder_changes = None if how == "none" else f"Note: {self.marker()}", how == "changing"
+
+    @rule(effort=st.sampled_from([None, "low", "medium", "high"]))
+    def set_effort(self, effort):
+        self.changed()
+        self.effort = effort
+
+    @rule(option=st.sampled_from(["auto"] * 4 + ["append", "restart"]))
+    def set_on_prompt_change(self, option):
+        self.changed()
+        self.on_prompt_change = option
 
     @rule(number=place)
     def edit(self, number):
@@ -163,9 +224,9 @@ class Application(RuleBasedStateMachine):
     @rule(number=place, length=st.integers(1, 3))
     def delete(self, number, length):
         self.disturbed(start := number % (len(self.chat.messages) + 1))
-        if self.pick(-1, "assistant") in range(start, start + length):
-            self.barred.clear()  # only the last reply may know of a restart, so this is a rewind
         del self.chat.messages[start : start + length]
+        while "srvtoolu" in str(self.chat.dump()[start - 1 : start]) and start in self.indexes("assistant"):
+            del self.chat.messages[start]  # only its own continuation may follow a paused reply
         self.tidy()
 
     @rule(keep=st.integers(0, 8))
@@ -174,9 +235,24 @@ class Application(RuleBasedStateMachine):
         del self.chat.messages[: max(len(self.chat.messages) - keep, 0)]
         self.tidy()
 
+    @rule(turns=st.integers(3, 5))
+    def slide_a_window(self, turns):
+        for _ in range(turns):
+            self.trim(3)
+            self.converse("call", ["plain"], 0, [])
+
     def tidy(self):
-        while self.chat.messages and self.chat.role(self.chat.messages[0]) == "system":  # it would join the prompt
-            del self.chat.messages[0]
+        """The API refuses the result of a search that isn't there, and an opening system message joins the prompt."""
+        chat, searches, kept = self.chat, set(), []
+        for message, dumped in zip(chat.messages, map(json.dumps, chat.dump()), strict=True):
+            made = set(re.findall(r'"id": "(srvtoolu_\d+)', dumped))
+            answered = set(re.findall(r'"tool_use_id": "(srvtoolu_\d+)', dumped))
+            if answered <= searches | made and (kept or chat.role(message) != "system"):
+                kept.append(message)
+                searches = searches if chat.role(message) == "system" else made
+        if len(kept) < len(chat.messages):
+            self.excuse(signatures(chat.dump()))
+        chat.messages = kept
 
     @rule(number=place, alter=st.booleans())
     def touch_thinking(self, number, alter):
@@ -184,17 +260,16 @@ class Application(RuleBasedStateMachine):
         if index is not None:
             self.unpredictable = True  # in LlamaIndex the record goes with it; an unbound block isn't checked by us
             self.chat.edit_thinking(index, lambda _, signature: ("Altered.", signature) if alter else None)
-            if index == self.pick(-1, "assistant") and not self.chat.stored(index):
-                self.barred.clear()
 
     @rule(number=place)
     def fork(self, number):
         self.disturbed(0)
-        self.alive, self.step_changes = set(), 2
+        self.step_changes = 2
         self.forks.append((list(self.chat.messages), self.unpredictable))
         self.chat.messages, self.unpredictable = self.forks[number % len(self.forks)]
         self.chat.messages = self.chat.messages[: number % 40]
-        self.barred.clear()  # a rewind goes back to before the restart
+        for agent in self.agents:
+            agent.alive = set()
 
     @rule(model=st.sampled_from([MODEL] * 4 + BOUND + UNBOUND))
     def switch_model(self, model):
@@ -204,8 +279,8 @@ class Application(RuleBasedStateMachine):
     @rule(policy=st.sampled_from(POLICIES))
     def set_compaction(self, policy):
         self.changed()
-        prunes = getattr(policy, "prune", False) and not isinstance(self.chat, LangChainChat)
-        self.chat.reconfigure(compaction=POLICIES[1] if prunes else policy)
+        self.prunes = policy == PRUNE
+        self.chat.reconfigure(compaction=None if self.prunes else policy)
 
     @rule()
     def save_and_restart(self):
@@ -219,183 +294,59 @@ class Application(RuleBasedStateMachine):
         if index is not None and (stored := self.chat.stored(index)):
             self.unpredictable = True
             self.chat.set_stored(index, stored[:20] + stored[24:] if damage else None)
-            self.barred.clear()
 
     @rule()
     def rotate_secret(self):
         self.changed()
-        self.secrets.insert(0, f"{SECRET}-{self.order()}")
+        self.secrets.insert(0, f"{SECRET}-{self.word()}")
         self.chat.reconfigure(secret=list(self.secrets))
 
     @rule(how=st.sampled_from(["secret", "scope", "forget"]))
     def cut_off(self, how):
         self.disturbed(0)
-        self.barred |= self.operator_text_on_the_wire()
         self.forks.clear()
+        self.bar_the_past()
         if how == "forget":
             self.chat.forget()
             return
         self.unpredictable = True
         if how == "secret":
-            self.secrets = [f"{SECRET}-{self.order()}"]
-        self.chat.reconfigure(secret=list(self.secrets), **({"scope": self.order()} if how == "scope" else {}))
+            self.secrets = [f"{SECRET}-{self.word()}"]
+        self.chat.reconfigure(secret=list(self.secrets), **({"scope": self.word()} if how == "scope" else {}))
 
-    def call(self, restart):
+    def call(self):
         self.events["call"] += 1
-        chat, api = self.chat, self.api
+        chat, api, is_langchain = self.chat, self.api, isinstance(self.chat, LangChainChat)
         for index, message in enumerate(chat.messages):
-            if isinstance(chat, LangChainChat) and message.id is None:
-                chat.messages[index] = message.model_copy(update={"id": self.order()[6:]})
-        stored = json.dumps(chat.dump())
-        del api.requests[:-1]
-        first = len(api.requests)
+            if is_langchain and message.id is None:
+                chat.messages[index] = message.model_copy(update={"id": self.word().lower()})
+        chat.prompt, chat.tools = self.agent.prompt, [*self.agent.tools, SEARCH]
+        if self.reminder_changes:
+            self.reminder = f"Note: {self.marker()}"
+        facts = self.remembered if self.prunes and not is_langchain else []
+        before, stored = chat.messages, json.dumps(chat.dump())
+        api.requests.clear()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            report = chat.step(**({"on_prompt_change": "restart"} if restart else {}))
-        requests, seen = api.requests[first:], api.last
-        sent = json.dumps([request.body for request in requests])
-        causes = {loss.cause for loss in report.losses}
-        reply = chat.messages.pop()
+            if self.prunes:
+                after = (through_middleware if is_langchain else through_memory)(chat, self.send, facts)
+            else:
+                after = [*before, self.send(before)]
         assert json.dumps(chat.dump()) == stored, "the caller's messages were changed"
-        chat.messages.append(reply)
+        self.check(Outcome(list(api.requests), chat.adapter.report(after[-1]), caught, stored, facts))
+        chat.messages = after
+        if len(after) <= len(before) or CONTENT.findall(chat.text(after[0])) != CONTENT.findall(chat.text(before[0])):
+            self.note_pruning()
 
-        self.check_least_is_lost(seen, report, causes, restart)
-        self.check_append_only(seen, report, causes)
-        self.check_current(seen)
-        self.holds(3, set(CONTENT.findall(sent)) <= set(CONTENT.findall(stored)), "removed content came back")
-        assert set(CONTENT.findall(stored)) <= set(CONTENT.findall(seen.text)) or self.summarised(seen), "content lost"
-        self.check_losses(requests, report, causes, caught)
-        self.holds(5, not OPERATOR.search(json.dumps(chat.dump())), "a record can be read")
-        self.holds(
-            5,
-            not set(OPERATOR.findall(sent)) & self.barred - set(OPERATOR.findall(chat.prompt or "")),
-            "a prompt was sent across a restart, secret or scope",
+    def send(self, messages):
+        chat, stored = self.chat, self.chat.messages
+        chat.messages = [*messages, *([chat.system(self.reminder)] if self.reminder else ())]
+        chat.step(
+            on_prompt_change=self.on_prompt_change, **{"output_config": {"effort": self.effort}} if self.effort else {}
         )
-        self.check_plain(seen)
-
-        if "restart" in causes:
-            self.barred |= set(OPERATOR.findall(json.dumps(self.previous.body))) if self.previous else set()
-        self.barred -= set(OPERATOR.findall(chat.prompt or ""))
-        self.previous = seen
-        self.prune()
-
-    def summarised(self, seen):
-        return "compaction" in json.dumps(seen.body["messages"][0]) or "Summary of the earlier" in seen.text
-
-    def check_least_is_lost(self, seen, report, causes, restart):
-        chat, api, undisturbed = self.chat, self.api, self.previous is not None
-        at_step = not seen.question and (chat.prompt or "").strip() != (self.last_prompt or "").strip()
-        self.step_changes = self.step_changes + 1 if at_step else 0
-        reasons = {
-            "restart": restart,
-            "unsupported_change": api.platform != "api",
-            "tool_step_changes": seen.model == "claude-sonnet-5-5" and self.step_changes >= 2,
-            "plain_summary": api.platform == "bedrock" or seen.model in UNBOUND,
-        }
-        for cause in causes & reasons.keys():
-            self.holds(4, reasons[cause], f"a needless restart: {cause}")
-
-        sent = signatures(seen.body["messages"])
-        replies = [
-            message
-            for message, index in zip(chat.dump(), range(len(chat.messages) - 1), strict=False)
-            if chat.role(chat.messages[index]) == "assistant"
-        ]
-        on_wire = [m for m in seen.body["messages"] if m["role"] == "assistant" and "compaction" not in kinds(m)]
-        missing = (self.alive & signatures(replies[len(replies) - len(on_wire) :])) - sent
-        self.holds(4, report.lost >= len(missing), "a loss wasn't reported")
-        if not causes & reasons.keys() and not report.retries:
-            self.holds(4, missing <= self.excused, "valid thinking was given up")
-        self.events.update(report.changes)
-        self.events["thinking kept after an edit"] += not undisturbed and "history_edited" in causes and report.kept > 0
-        self.events["thinking kept after a summary"] += report.compacted > 0 and report.kept > 0
-        self.events["recovery"] += report.retries
-        # After drop_block, the fake doesn't say which blocks are left.
-        self.alive = (set() if seen.mismatch else sent) | signatures(seen.response["content"])
-        self.excused, self.last_prompt = set(), chat.prompt
-
-    def check_append_only(self, seen, report, causes):
-        before = self.previous
-        if before is None or seen.model not in BOUND or report.compacted:
-            return
-        allowed = {"restart", "unsupported_change", "tool_step_changes"}
-        self.holds(4, causes <= allowed, "a loss without a cause, or reported twice")
-        if causes & allowed:
-            return
-        self.holds(4, seen.thinking_kept == before.thinking_kept + before.thinking_made, "a silent loss")
-        if before.thinking_made and not before.mismatch:  # blocks that the API dropped are left out next
-            self.holds(1, seen.body.get("system") == before.body.get("system"), "system changed")
-            self.holds(1, loaded(seen) == loaded(before), "tools changed")
-            grown = [*unmarked(before.body["messages"]), {"role": "assistant", "content": before.response["content"]}]
-            self.holds(1, unmarked(seen.body["messages"])[: len(grown)] == grown, "the messages didn't just grow")
-
-    def check_current(self, seen):
-        chat = self.chat
-        own = [chat.text(chat.messages[index]) for index in self.indexes("system")]
-        for note in self.notes:
-            withdrawn = [i for i, block in enumerate(seen.instructions) if f'"{note}" no longer' in block]
-            given = [i for i, block in enumerate(seen.instructions) if note in block and i not in withdrawn]
-            in_force = max(given, default=-1) > max(withdrawn, default=-1)
-            self.holds(2, in_force == (note in own), "a system message is in force, or isn't, and shouldn't be")
-        if not (own and "Note:" in seen.system):
-            self.holds(
-                2, prompt_in_force(seen) == (chat.prompt or "").strip(), "the prompt in force isn't the current one"
-            )
-        self.holds(
-            2, seen.tools == {item["name"]: item for item in chat.tools}, "the tools on offer aren't the current ones"
-        )
-
-    def check_losses(self, requests, report, causes, caught):
-        seen = self.api.last
-        self.holds(4, not any(request.thinking_stale for request in requests), "stale thinking was read")
-        failed = [request.error for request in requests if request.status != 200]
-        self.holds(4, self.unpredictable or not failed, f"a predictable failure: {failed}")
-        self.holds(4, len(failed) == report.retries <= 2, "too many retries")
-        self.holds(4, report.kept == seen.thinking_kept, "the report is wrong")
-        warned = [item for item in caught if item.category is ThinkingLostWarning]
-        self.holds(4, len(warned) == bool(causes - {"restart"}), "one warning for a loss, and none without")
-
-    def check_plain(self, seen):
-        if (seen.thinking_sent and seen.model in BOUND) or self.indexes("system") or self.summarised(seen):
-            return
-        plain = (
-            seen.system.strip(),
-            seen.body.get("tools", []),
-            {m["role"] for m in seen.body["messages"]} & {"system"},
-        )
-        if self.api.last.thinking_dropped == 0 or seen.model in UNBOUND:
-            self.holds(6, plain == ((self.chat.prompt or "").strip(), self.chat.tools, set()), "not a plain request")
-
-    def prune(self):
-        """As `CompactionMiddleware(prune=True)` does."""
-        chat = self.chat
-        handed = isinstance(chat, LangChainChat) and chat.messages[-1].response_metadata.pop(
-            "keepthinking_handover", ""
-        )
-        if handed:
-            first_kept, words, stored = json.loads(handed)
-            cut = next(index for index, message in enumerate(chat.messages) if message.id == first_kept)
-            own = [message for message in chat.messages[:cut] if message.type == "system"]
-            chat.messages[:cut] = [chat.user(words, response_metadata={"keepthinking": stored}), *own]
+        reply, chat.messages = chat.messages[-1], stored
+        return reply
 
 
-def signatures(value):
-    return set(re.findall(r'"(?:signature|data)": "([^"]+)"', json.dumps(value)))
-
-
-def kinds(message):
-    return [block["type"] for block in message["content"] if isinstance(block, dict)]
-
-
-def loaded(seen):
-    return [entry for entry in seen.body.get("tools", ()) if not entry.get("defer_loading")]
-
-
-def unmarked(messages):
-    """Where caching isn't automatic, a marker moves along the end of the messages."""
-    result = []
-    for message in messages:
-        content = message["content"]
-        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        result.append({**message, "content": [{k: v for k, v in b.items() if k != "cache_control"} for b in blocks]})
-    return result
+def found(search):
+    return {"type": "web_search_tool_result", "tool_use_id": search["id"], "content": []}

@@ -4,6 +4,7 @@ from copy import copy
 from itertools import accumulate
 
 from ..history.history import History
+from ..plan.placement import is_paused
 from ..policy import Compaction
 from ..records.record import Position
 
@@ -82,7 +83,7 @@ def _cut_keeping_nothing(history: History) -> Position | None:
     if position is None or position + 1 == history.end or position < history.summary_made_at:
         return None
     last = history.turn(position)
-    return None if last.calls or last.open_server_calls else Position(position + 1)
+    return None if last.calls or (last.message and is_paused(last)) else Position(position + 1)
 
 
 def choose(history: History, gauge: Gauge, policy: Compaction, *, forced: bool, earliest: int) -> Position | None:

@@ -124,7 +124,7 @@ class History:
 
     @property
     def retirable_summary(self) -> Summary | None:
-        return None if self.pruned_summary and self.pruned_summary.id == self.summary_id else self.summary
+        return self.summary if self.start > self.first else None
 
     @property
     def summary_id(self) -> str:

@@ -83,7 +83,9 @@ class Lineage:
         other_base = self.state and record.parent_state[:BASE_ID_LENGTH] != self.state[:BASE_ID_LENGTH]
         if record.update.base is not None or other_base:
             self.updates, self.versions, self.state, self.base_since = [], {}, "", self.shared.position
-        elif Flag.REWOUND in record.flags and record.parent_state in (states := [u.state for u in self.updates]):
+        # A rewind that is out of its place needn't count, because the removed text is found again.
+        states = [item.state for item in self.updates] if in_place and Flag.REWOUND in record.flags else []
+        if record.parent_state in states:
             del self.updates[states.index(record.parent_state) + 1 :]
             self.state = record.parent_state
 

@@ -39,8 +39,8 @@ def _due(before: Plan) -> tuple[list[Appended], bool]:
     """The messages for all but the tools, and whether a change of text is being held back."""
     history, delivered, review = before.history, before.delivered, before.concessions.review
     for_texts, held_back = texts.difference(before)
-    earlier, was_removed = delivered if before.past else review.before, Kind.APP_MESSAGE in review.removals
-    lasting, passing = system_messages.sorted_by_life(history, before.desired, earlier, was_removed=was_removed)
+    earlier = delivered if before.past else review.before
+    lasting, passing = system_messages.sorted_by_life(history, before.desired, earlier, review.removals)
     own = system_messages.difference(history, delivered.app_messages, lasting, passing)
     efforts, _ = effort.difference(history, delivered, before.desired, before.caps)
     due = [*for_texts, *own, *efforts, *passing]

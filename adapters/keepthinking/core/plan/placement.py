@@ -21,8 +21,13 @@ def ending(history: History) -> Ending:
         return "closed"
     if last.role == "user" or last.calls:  # unanswered calls get error results
         return "open"
-    goes_on = last.open_server_calls or last.blocks[-1].get("type") == "compaction" or _ends_in_result(last.blocks)
-    return "paused" if goes_on else "closed"
+    return "paused" if is_paused(last) else "closed"
+
+
+def is_paused(reply: Turn) -> bool:
+    return (
+        bool(reply.open_server_calls) or reply.blocks[-1].get("type") == "compaction" or _ends_in_result(reply.blocks)
+    )
 
 
 def _ends_in_result(content: str | list[Json]) -> bool:

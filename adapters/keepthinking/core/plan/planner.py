@@ -8,8 +8,9 @@ from ..api.capabilities import Capabilities
 from ..api.content import Json
 from ..api.params import THINKING_ON, effort_of
 from ..history.history import History
+from ..history.thinking import is_bound
 from ..records.digests import name_of
-from ..records.record import NO_UPDATE, Flag, Kind, Update
+from ..records.record import NO_UPDATE, Flag, Update
 from ..report import Cause
 from . import difference, placement, system_messages, texts, tools
 from .concessions import Concessions
@@ -17,8 +18,6 @@ from .delivered import Caches, recall, replay, summarised_in
 from .desired import Desired
 from .plan import Plan
 from .toolbox import MCP
-
-HISTORY_CAUSES = (Cause.HISTORY_TRIMMED, Cause.HISTORY_EDITED, Cause.MESSAGE_NOT_STORED, Cause.THINKING_EDITED)
 
 
 def plan(
@@ -43,9 +42,9 @@ def plan(
             return outcome
         restart = outcome
     made = _fresh(desired, caps, concessions.restart(restart) if restart else concessions, caches)
-    last = history.latest_in_place
-    if protects and caps.prefix_check and last and last.unstored and last.unstored != start_id(made, last.position):
-        restart = Cause.PROMPT_NOT_STORED if last.losing[1] in HISTORY_CAUSES else Cause(last.losing[1])
+    last = next((reply.record for reply in reversed(made.thinking.read) if is_bound(reply)), None)
+    if caps.prefix_check and last and last.unstored and last.unstored != start_id(made, last.position):
+        restart = Cause.RESTART if desired.options.on_prompt_change == "restart" else Cause.PROMPT_NOT_STORED
         made = replace(made, concessions=concessions.restart(restart))
     return replace(made, restart=restart or concessions.restarted)
 
@@ -80,10 +79,10 @@ def _continued(before: Plan, *, before_compaction: bool, counting_only: bool) ->
 def _fresh(desired: Desired, caps: Capabilities, concessions: Concessions, caches: Caches) -> Plan:
     history, review = concessions.thinking.history, concessions.review
     targets = texts.targets(history, desired, caps, review, is_fresh=True)
-    was_removed = Kind.APP_MESSAGE in review.removals
+    own, _ = system_messages.sorted_by_life(history, desired, review.before, review.removals)
     start = Update(
         desired.base(targets) | _undefined_mentions(history, desired, caps),
-        messages=tuple(system_messages.sorted_by_life(history, desired, review.before, was_removed=was_removed)[0]),
+        messages=tuple(item for item in own if item.position < history.end or placement.sendable(history, [item])),
         betas=difference.betas_for(desired.tools, desired),
         effort=effort_of(desired.params),
         removals=review.removals,

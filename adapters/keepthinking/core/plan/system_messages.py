@@ -1,6 +1,6 @@
 """The application's own system messages: which stay on the wire, which last for one request, which are withdrawn."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ..api.blocks import estimate_tokens, tool_changes
 from ..api.content import TURN_SCOPED, as_blocks, text_of, without
@@ -31,7 +31,7 @@ def stated(history: History, desired: Desired) -> list[Appended]:
 
 
 def sorted_by_life(
-    history: History, desired: Desired, earlier: Delivered | None, *, was_removed: bool
+    history: History, desired: Desired, earlier: Delivered | None, removals: Container[str]
 ) -> tuple[list[Appended], list[Appended]]:
     """The messages that are to stay on the wire, and those for this request alone.
 
@@ -39,7 +39,7 @@ def sorted_by_life(
     taken one away, that goes for every new one until it has settled.
     """
     on_wire = {message.target for message in earlier.app_messages} if earlier else set()
-    lasting, passing, doubtful = [], [], False
+    lasting, passing, doubtful, was_removed = [], [], False, Kind.APP_MESSAGE in removals
     for message in stated(history, desired):
         if not desired.can_clear:
             lasting.append(message._replace(fields=without(message.fields, "clear_at")))

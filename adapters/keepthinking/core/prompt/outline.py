@@ -92,7 +92,7 @@ class Outline:
             return True
         if title.startswith("#"):
             return bool(_HEADING.match(words)) and words.startswith("#") and words.index(" ") <= title.index(" ")
-        is_one_list = "\n\n" not in text[section.end : line_before(text, span.end).end]
+        is_one_list = "\n\n" not in text[section.end - 1 : line_before(text, span.end).end]
         list_ends = line_before(text, span.end).end < following.start or bool(_HEADING.match(words))
         return title.rstrip().endswith(_LABEL_ENDS[:2]) and is_one_list and list_ends
 

@@ -94,14 +94,14 @@ def _restatement(subject: str, outline: Outline, span: Span) -> str:
     which = f"All that {subject} had {' and '.join(bounds) or 'until now'}"
     if not span.of(outline.text).strip():
         return f"{which} no longer applies."
-    return _showing(f"{which} is replaced by this.{_IN_PLACE}", outline, span)
+    return _showing(f"{which} is replaced by this.{_IN_PLACE}", outline, Span(span.start, sides["before"].start))
 
 
 def _showing(lead: str, outline: Outline, span: Span) -> str:
     """The lead, then the text of `span` inside its own fences and our tags."""
-    fences = outline.fences(span)
-    lines = [*(f.opener for f in fences), span.of(outline.text).strip("\n"), *(f.closer for f in reversed(fences))]
-    text = "\n".join(lines)
+    fences, starts_paragraph = outline.fences(span), outline.text.endswith("\n\n", 0, span.start)
+    shown = "\n" * starts_paragraph + span.of(outline.text).removesuffix("\n")
+    text = "\n".join([*(fence.opener for fence in fences), shown, *(fence.closer for fence in reversed(fences))])
     hashed = sha256(text.encode(errors="surrogatepass")).hexdigest()
     tag = next(tag for length in count(6) if (tag := f"text-{hashed[:length]}") not in text)
     return f"{lead}{_FENCED * bool(fences)}\n<{tag}>\n{text}\n</{tag}>"

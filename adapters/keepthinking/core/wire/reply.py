@@ -10,7 +10,7 @@ from ..api.content import Json
 from ..history.history import PastUpdate
 from ..history.turn import identify
 from ..plan.plan import Plan
-from ..plan.planner import HISTORY_CAUSES, start_id
+from ..plan.planner import start_id
 from ..plan.system_messages import stated
 from ..records import lost_fields
 from ..records.digests import short
@@ -21,6 +21,7 @@ from .request import Request
 
 _LOSSES_IN_A_ROW = 3
 _TRY_EVERY = 8
+_PROMPT_CAUSES = (Cause.TEXT_REMOVED, Cause.RESTART, Cause.TOOL_STEP_CHANGES, Cause.UNSUPPORTED_CHANGE)
 
 View = Callable[[list[Json]], list[Json]]
 """Gives a reply's blocks as they will come back from the framework's lossiest format."""
@@ -36,9 +37,7 @@ def record_of(
     bound = _binds(plan, response)
     past, update, tracked = _to_store(plan, drops, protect=bound and bool(thinking_ids))
     losing = _losing(plan, drops)
-    # Storing the prompt on every reply would be a waste. If a prompt's own changes cause the losses, try now and then.
-    wasted = bool(update.base) and losing and losing[0] >= _LOSSES_IN_A_ROW and losing[1] != Cause.PROMPT_NOT_STORED
-    unstored = wasted and (losing[1] in HISTORY_CAUSES or losing[0] % _TRY_EVERY)
+    unstored = bool(update.base and losing) and _is_a_waste_to_store(plan, *losing)
     update = NO_UPDATE if unstored else update
     extra_message = history.end - history.first > 1 and {turn.role for turn in history.turns[-2:]} == {"user"}
     restarted_at_step = any(loss.cause == Cause.TOOL_STEP_CHANGES for loss in thinking.losses)
@@ -85,7 +84,18 @@ def _losing(plan: Plan, drops: Drops) -> list[Any]:
     latest, losses = plan.history.latest, drops.thinking.losses
     if not losses or drops.thinking.read:
         return []
-    return [1 + (latest.record.losing[0] if latest and latest.record.losing else 0), losses[-1].cause]
+    count, earlier = (latest and latest.record.losing) or (0, "")
+    goes_on = losses[-1].cause == Cause.PROMPT_NOT_STORED and earlier in _PROMPT_CAUSES
+    return [count + 1, earlier if goes_on else losses[-1].cause]
+
+
+def _is_a_waste_to_store(plan: Plan, losses_in_a_row: int, cause: Cause) -> bool:
+    """Whether the next call will probably start afresh too."""
+    if losses_in_a_row < _LOSSES_IN_A_ROW or cause == Cause.PROMPT_NOT_STORED:
+        return False
+    if cause == Cause.TEXT_REMOVED and plan.desired.can_clear and plan.caps.heeds_tool_step_messages:
+        return False  # a changing part will end the losses
+    return cause not in _PROMPT_CAUSES or losses_in_a_row % _TRY_EVERY > 0  # only a stored prompt shows if they go on
 
 
 def _without_repeats(update: Update, stored: Mapping[str, Any]) -> Update:

@@ -1,5 +1,6 @@
 """How the prompt, or the memory, has changed since the last call, and which parts of it are to be sent turn-scoped."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,12 +36,11 @@ class Change:
     def takes_from(self, earlier: str) -> bool:
         """Whether an earlier lasting text holds anything that is gone now."""
         # The second test is for a removed line that a similar new one would seem to correct.
-        return bool(removals(compare(self.kind, earlier, self.whole))) or not self._gone.isdisjoint(pieces(earlier))
+        return bool(removals(compare(self.kind, earlier, self.whole))) or not self._gone.isdisjoint(_lines(earlier))
 
     @cached_property
     def _gone(self) -> set[str]:
-        lines = {line for edit in self.removals for line in pieces(edit.old.of(self.old.lasting)) if line.strip()}
-        return lines.difference(pieces(self.whole)) if lines else lines
+        return _lines("".join(edit.old.of(self.old.lasting) for edit in self.removals)) - _lines(self.whole)
 
     @cached_property
     def _passages(self) -> list[Span]:
@@ -69,3 +69,8 @@ class Change:
         outline, old = Outline(self.whole), self.old.lasting
         grown = [outline.widened(self._new.in_whole(edit.new), edit.old.of(old)) for edit in self.removals]
         return merged([*self._new.spans, *self._passages, *grown], NEAR if grown else 0)
+
+
+def _lines(text: str) -> set[str]:
+    """Without their digits, so that a clock beside a removed line isn't taken to be gone with it."""
+    return {line for line in pieces(re.sub(r"\d", "", text)) if line.strip()}
