@@ -38,27 +38,17 @@ def after_statements(prompt, statements, first=None):
     if fresh_starts := [at for at, statement in enumerate(found) if statement["lead"].startswith("Set aside")]:
         lines, found = (prompt if first is None else first).split("\n"), found[fresh_starts[-1] + 1 :]
     for statement in found:
-        lead, body = statement["lead"], statement["body"].split("\n") if statement["tag"] else []
+        lead, fences = re.fullmatch(
+            rf"(.*?)(?: It is shown .* it: ((?:{_QUOTE}(?:, )?)+)\.)?", statement["lead"]
+        ).groups("")
+        depth = len(re.findall(_QUOTE, fences))
+        body = statement["body"].split("\n")[depth : -depth or None] if statement["tag"] else []
         if lead.startswith("Corrected"):
-            _correct(lines, _between_delimiters(body) if body else lead.partition(": ")[2])
+            _correct(lines, body[-1] if body else lead.partition(": ")[2])
         else:
             start, end = _place(lines, lead)
-            body = body or [""] * ("" in lines[start:end])  # what is gone leaves its paragraphs apart
-            fenced = "inside the delimiters" in re.sub(_QUOTE, "", lead)
-            lines[start:end] = _without_fences(lines, start, body) if fenced else body
+            lines[start:end] = body or [""] * ("" in lines[start:end])  # what is gone leaves its paragraphs apart
     return "\n".join(lines)
-
-
-def _between_delimiters(body):
-    lines = [line for line in body if line.strip()]
-    return lines[len(lines) // 2]
-
-
-def _without_fences(lines, start, body):
-    above = "\n".join(lines[:start])
-    while len(body) > 2 and _closer(body[0]) == body[-1] and body[0] in above:
-        above, body = above.partition(body[0])[2], body[1:-1]
-    return body
 
 
 def _closer(opener):

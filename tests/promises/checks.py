@@ -49,7 +49,7 @@ class Checks:
         self.agents_are_apart = True  # each one's calls can be told from the others' by its prompt
         self.was_pruned = self.has_handed_over = self.reworded = self.has_lost_text = False
         self.last_agent, self.last_prompt, self.step_changes = self.agent, None, 0
-        self.total_losses = 0  # calls that lost all their thinking
+        self.total_losses = 0  # calls that lost all their thinking; a trimmed history counts for three
         self.written_with = {}  # by a summary's first words or a signature, the markers that were there for good
         self.made_by = {}  # by signature
         self.unbound = set()  # signatures; no record says what was in view of those
@@ -193,7 +193,7 @@ class Checks:
             replaced = markers(" ".join(re.findall(r"Passage \w+", without_turn_scoped(agent.previous)))) - current
             lasting = markers(" ".join(agent.passages)) & markers(without_turn_scoped(seen))
             self.holds(4, not (replaced and lasting) or self.reworded, "the next passages will cost thinking too")
-        self.total_losses += bool(report.lost and not report.kept)
+        self.total_losses += bool(report.lost and not report.kept) + 2 * ("history_trimmed" in outcome.causes)
 
     @property
     def may_skip_storing(self):

@@ -13,7 +13,7 @@ from keepthinking.testing import FakeClaude, Reply, call, redacted_thinking, tex
 from tests.chats import CHATS, MODEL, MODES, SECRET, LangChainChat, tool
 from tests.promises.agents import ROLES, Agent
 from tests.promises.checks import BOUND, CONTENT, UNBOUND, Checks, Outcome, signatures
-from tests.promises.pruning import through_memory, through_middleware
+from tests.promises.pruning import Pruner
 
 PRUNE = "prune"
 POLICIES = [
@@ -42,6 +42,7 @@ place = st.integers(0, 200)
 
 class Application(Checks, RuleBasedStateMachine):
     events: Counter  # what the run has covered
+    pruner: Pruner
 
     @initialize(
         kind=st.sampled_from(CHATS),
@@ -328,10 +329,7 @@ class Application(Checks, RuleBasedStateMachine):
         api.requests.clear()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            if self.prunes:
-                after = (through_middleware if is_langchain else through_memory)(chat, self.send, facts)
-            else:
-                after = [*before, self.send(before)]
+            after = self.pruner.call(chat, self.send, facts) if self.prunes else [*before, self.send(before)]
         assert json.dumps(chat.dump()) == stored, "the caller's messages were changed"
         self.check(Outcome(list(api.requests), chat.adapter.report(after[-1]), caught, stored, facts))
         chat.messages = after

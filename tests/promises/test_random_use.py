@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import RULE_MARKER, run_state_machine_as_test
 
 from tests.promises.machine import Application
+from tests.promises.pruning import Pruner
 from tests.promises.sabotages import SABOTAGES
 
 STEPS = int(os.environ.get("KEEPTHINKING_STEPS", "4000"))
@@ -30,7 +31,7 @@ def application(rules=None):
         name for name, item in vars(Application).items() if hasattr(item, RULE_MARKER) and rules and name not in rules
     ]
     plain = {name: partialmethod(unwrap(getattr(Application, name))) for name in others}
-    return type("Machine", (Application,), {"events": Counter(), **plain})
+    return type("Machine", (Application,), {"events": Counter(), "pruner": Pruner(), **plain})
 
 
 def run(number, examples, phases, rules=None):

@@ -86,8 +86,8 @@ ADVICE: dict[str, str] = {
     Cause.TEXT_REMOVED: "text left the prompt, the memory or your system messages, so what Claude wrote with it in "
     "view is no longer sent. on_prompt_change='append' keeps all thinking, and leaves removed text readable",
     Cause.RESTART: "the prompt changed under on_prompt_change='restart'",
-    Cause.PROMPT_NOT_STORED: "the prompt or tools changed after several calls that each lost all their thinking, "
-    "during which the prompt wasn't stored. It will be stored again",
+    Cause.PROMPT_NOT_STORED: "the prompt or tools changed just after a call that lost all its thinking and, "
+    "expecting the same of the next, didn't store the prompt. It will be stored again",
     Cause.PRUNED_BY_ANOTHER_AGENT: "one agent's summary replaced messages that another agent's thinking was bound to. "
     "Compact a shared thread without pruning it",
     Cause.SUPERSEDED_LIMIT: "too much replaced text and too many old tools had piled up, so only the current ones were "

@@ -57,7 +57,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
         clients = [client for client in (self.client, self.async_client) if client is not None] or [self._sdk_client()]
         sealers = sorted({self._sealer(client).name for client in clients})
         fields = [getattr(self, name) for name in _NOT_IN_STOCK_KEY]
-        return name_of([fields, given.compaction, given.clearing, sealers, _users()], 32)
+        return name_of([fields, given.compaction, given.clearing, sealers, _users(self)], 32)
 
     def _corrected_profile(self, profile: ModelProfile | None) -> ModelProfile | None:
         if not self.capabilities and (profile is not None or capabilities.of_model(self.model) is None):
@@ -83,7 +83,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
             self._sdk_client(asynchronous=asynchronous),
             to_turns(messages),
             self._parameters(messages, stop, without(arguments, *options)) | options,
-            **_users(),
+            **_users(self),
             thread=_field(_configurable(), "thread_id"),
             view=through_v1,
             cleared=(lambda: to_turns(clear_here(messages))) if clear_here else None,
@@ -236,15 +236,16 @@ def _configurable() -> Json:
     return (var_child_runnable_config.get() or {}).get("configurable", {})
 
 
-def _users() -> dict[str, Any]:
-    """Whom LangGraph has signed in, and the `user_id` in the run's `configurable` or context."""
+def _users(model: ChatAnthropic) -> dict[str, Any]:
+    """Whom LangGraph has signed in, and any `user_id`. LangChain moves `model_kwargs["metadata"]` to `metadata`."""
     configurable = _configurable()
     signed_in = _field(configurable.get("langgraph_auth_user"), "identity")
     try:
         context = get_runtime().context
     except (RuntimeError, AttributeError):  # not in a graph
         context = None
-    return {"signed_in": signed_in, "user": _field(configurable, "user_id") or _field(context, "user_id")}
+    ids = (_field(holder, "user_id") for holder in (configurable, context, model.metadata))
+    return {"signed_in": signed_in, "user": next(filter(None, ids), None)}
 
 
 def _field(holder: Any, name: str) -> str | None:

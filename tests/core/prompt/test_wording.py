@@ -102,7 +102,7 @@ def test_a_passage_can_neither_leave_its_fence_nor_pass_for_our_words(passage):
     assert lines_of(after_statements(text.lasting, for_now)) == lines_of(new)
     last_words = re.escape(passage.splitlines()[-1])
     for message in (added, for_now):
-        assert re.fullmatch(rf"[^\n]*\n<(text-\w+)>\n<documents>\n.*{last_words}.*</documents>\n</\1>", message, re.S)
+        assert re.fullmatch(rf"[^\n]*\n<(text-\w+)>\n+<documents>\n.*{last_words}.*</documents>\n</\1>", message, re.S)
 
 
 def test_words_that_others_add_to_a_line_cant_pass_for_ours():

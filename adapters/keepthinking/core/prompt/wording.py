@@ -23,7 +23,7 @@ WITHDRAWAL = (
 )
 _AFRESH = "Set aside the earlier statements of changes to {}. Any that still apply follow."
 _IN_PLACE = " Read it in that place, with the standing that it has there."
-_FENCED = " It is shown inside the delimiters that are already round it."
+_FENCED = " It is shown inside what already encloses it: {}."
 _MOST_STATEMENTS = 16
 
 
@@ -104,7 +104,8 @@ def _showing(lead: str, outline: Outline, span: Span) -> str:
     text = "\n".join([*(fence.opener for fence in fences), shown, *(fence.closer for fence in reversed(fences))])
     hashed = sha256(text.encode(errors="surrogatepass")).hexdigest()
     tag = next(tag for length in count(6) if (tag := f"text-{hashed[:length]}") not in text)
-    return f"{lead}{_FENCED * bool(fences)}\n<{tag}>\n{text}\n</{tag}>"
+    openers = ", ".join(json.dumps(fence.opener, ensure_ascii=False) for fence in fences)
+    return f"{lead}{openers and _FENCED.format(openers)}\n<{tag}>\n{text}\n</{tag}>"
 
 
 def _quoted(outline: Outline, line: Span) -> str:

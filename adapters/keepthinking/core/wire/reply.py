@@ -20,6 +20,7 @@ from .drops import Drops
 from .request import Request
 
 _LOSSES_IN_A_ROW = 3
+_SMALL_CUT = 4  # messages
 _TRY_EVERY = 8
 _PROMPT_CAUSES = (Cause.TEXT_REMOVED, Cause.RESTART, Cause.TOOL_STEP_CHANGES, Cause.UNSUPPORTED_CHANGE)
 
@@ -37,7 +38,7 @@ def record_of(
     bound = _binds(plan, response)
     past, update, tracked = _to_store(plan, drops, protect=bound and bool(thinking_ids))
     losing = _losing(plan, drops)
-    unstored = bool(update.base and losing) and _is_a_waste_to_store(plan, *losing)
+    unstored = bool(update.base and losing) and _is_a_waste_to_store(plan, response, *losing)
     update = NO_UPDATE if unstored else update
     extra_message = history.end - history.first > 1 and {turn.role for turn in history.turns[-2:]} == {"user"}
     restarted_at_step = any(loss.cause == Cause.TOOL_STEP_CHANGES for loss in thinking.losses)
@@ -89,8 +90,11 @@ def _losing(plan: Plan, drops: Drops) -> list[Any]:
     return [count + 1, earlier if goes_on else losses[-1].cause]
 
 
-def _is_a_waste_to_store(plan: Plan, losses_in_a_row: int, cause: Cause) -> bool:
+def _is_a_waste_to_store(plan: Plan, response: Json, losses_in_a_row: int, cause: Cause) -> bool:
     """Whether the next call will probably start afresh too."""
+    slid = cause == Cause.HISTORY_TRIMMED and plan.history.latest and plan.history.latest.shift >= -_SMALL_CUT
+    if slid and response.get("stop_reason") == "end_turn":  # a window, which the next question will move again
+        return True
     if losses_in_a_row < _LOSSES_IN_A_ROW or cause == Cause.PROMPT_NOT_STORED:
         return False
     if cause == Cause.TEXT_REMOVED and plan.desired.can_clear and plan.caps.heeds_tool_step_messages:

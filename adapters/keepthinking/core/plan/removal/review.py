@@ -88,7 +88,8 @@ def _clean_start(
         new_texts = [kind for kind in TEXTS if not clean or then.texts[kind].lasting != clean.texts[kind].lasting]
         holds_text = any(changes[kind].takes_from(then.texts[kind].lasting) for kind in new_texts)
         if holds_text or then.has_edit_scripts or not then.readable <= desired.app_message_ids:
+            found = {name for turn in history.unusual.values() for name in turn.found_tools}  # they must stay defined
             is_summarised = history.updates[count].position <= history.read_from
-            return (count, clean) if clean and not is_summarised else None
+            return (count, clean) if clean and not is_summarised and found <= clean.toolbox.declared.keys() else None
         clean = then
     return None
