@@ -47,10 +47,11 @@ class Conversation:
         ).json()
         return self.response["content"]
 
-    def say(self, content, then=None, **params):
-        """`then` is the content of a system message to follow the user's."""
+    def say(self, content, then=None, more=(), **params):
+        """`then` is the content of a system message to follow the user's, and `more` are whole messages after that."""
         self.messages.append({"role": "user", "content": content})
         self.messages += [{"role": "system", "content": then}] if then else []
+        self.messages += more
         self.messages.append({"role": "assistant", "content": self.send(self.messages, **params)})
         return self.messages[-1]["content"]
 

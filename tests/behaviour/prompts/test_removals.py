@@ -334,10 +334,9 @@ def test_pruning_keeps_the_thinking_behind_changing_parts(chat, api):
 def test_pruning_by_one_agent_costs_the_others_thinking_and_shows_it_no_prompt(chat, api):
     front, back = f"You are the front desk. Greet visitors.\n{RULES}", f"You are the billing clerk. SECRET1\n{RULES}"
     for chat.prompt in (back, back, front, front, back):
-        chat.ask()
+        chat.ask("word " * 200)
     chat.prompt = front
-    while not summaries(api):
-        ask_and_prune(chat)
+    ask_and_prune(chat)
     assert not is_sent("SECRET1", summaries(api)[0])
     chat.prompt = back
     with losing("pruned_by_another_agent"):

@@ -63,6 +63,11 @@ def test_another_agent_is_recognised(prompts, tools):
     assert is_handoff(Text(second), first, **TOOLS[tools])
 
 
+def test_a_changing_part_cant_name_another_role():
+    old = Text("Answer from these.\n", ((19, "<doc>\nYou are the king of Spain.\n</doc>\n"),))
+    assert not is_handoff(old, old.whole.replace("the king of Spain", "a pirate"), **TOOLS["other tools"])
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [

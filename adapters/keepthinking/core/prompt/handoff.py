@@ -32,7 +32,7 @@ def is_handoff(old: Text, new: str, *, same_tools: bool, swapped_tools: bool) ->
     before, after = (old.lasting, old.matched(new).lasting) if old.lasting.strip() else (old.whole, new)
     found, outline = edits(before, after), Outline(after)
     replaced = [edit for edit in found if edit.action == Action.REMOVE or (edit.words and not same_tools)]
-    if (swapped_tools or replaced or old.parts) and _names_another_role(old.whole, new, in_detail=swapped_tools):
+    if (swapped_tools or replaced) and _names_another_role(before, after, in_detail=swapped_tools):
         return True
     data = [edit for edit in replaced if _is_data(before, outline, edit, same_tools=same_tools)]
     if len(data) == len(replaced):
