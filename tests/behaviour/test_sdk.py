@@ -1,9 +1,10 @@
-"""We stay on the SDK's public API."""
+"""What hooks into the SDK goes on working."""
 
 import base64
 import functools
 from copy import deepcopy
 
+import anthropic
 import pytest
 import wrapt
 from anthropic.resources.beta.messages import Messages
@@ -11,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from tests.chats import LangChainChat, tool
+from tests.chats import MODEL, LangChainChat, tool
 
 
 def test_middleware_sees_the_whole_body_as_plain_json(start, api):
@@ -82,3 +83,16 @@ def test_the_sdk_still_reads_a_file_that_is_given_by_path(api, tmp_path):
     (path := tmp_path / "dot.png").write_bytes(b"\x89PNG pixels")
     LangChainChat(api).ask([{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": path}}])
     assert base64.b64decode(api.last.body["messages"][0]["content"][0]["source"]["data"]) == b"\x89PNG pixels"
+
+
+@pytest.mark.parametrize("number", [7, 10**30], ids=["by orjson", "too long for orjson"])
+def test_only_our_own_bodies_skip_the_sdks_encoder(start, api, mode, monkeypatch, number):
+    """This relies on a private method of the SDK's client. If that goes, calls are slower and this test fails."""
+    encoded, dumps = [], anthropic._base_client.openapi_dumps
+    monkeypatch.setattr(anthropic._base_client, "openapi_dumps", lambda body: encoded.append(body) or dumps(body))
+    chat = start(mode=mode, tools=[tool("a", input_examples=[{"query": number}])])
+    chat.ask("Grüße \N{GRINNING FACE}")
+    assert (len(encoded), api.last.question) == (number > 7, "Grüße \N{GRINNING FACE}")
+    assert api.last.body["tools"][0]["input_examples"] == [{"query": number}]
+    chat.clients["client"].messages.create(model=MODEL, max_tokens=9, messages=[{"role": "user", "content": "Hi."}])
+    assert len(encoded) == 1 + (number > 7)

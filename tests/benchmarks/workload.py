@@ -31,8 +31,8 @@ def prose(seed, tokens):
 PROMPT = prose("prompt", 1_200)
 
 
-def with_clock(tick):
-    return f"{PROMPT}\nThe time is {9 + tick // 60:02}:{tick % 60:02}."
+def with_clock(tick, prompt=PROMPT):
+    return f"{prompt}\nThe time is {9 + tick // 60:02}:{tick % 60:02}."
 
 
 def description(name):
@@ -83,7 +83,7 @@ class Story:
     thinking_tokens: int = 300
 
     def prompt_at(self, index):
-        return with_clock(index // self.clock) if self.clock else self.prompt
+        return with_clock(index // self.clock, self.prompt) if self.clock else self.prompt
 
     def image_at(self, index):
         shown = self.images and index % (5 * TURN) == 0

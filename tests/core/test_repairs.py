@@ -53,7 +53,7 @@ def test_a_rule_gives_exactly_this_because_stored_thinking_is_bound_to_it(rule, 
     blocks, names = content.repaired([block], place)
     assert (blocks, names) == ([expected] if expected else [], (rule,))
     assert content.repaired(blocks, place) == (blocks, ())
-    assert rule == "invalid_json" or not content.is_sound(block, place)
+    assert rule == "invalid_json" or not content.is_ordinary([block], place.replace("reply", "assistant"))
 
 
 def test_each_rule_has_a_case():

@@ -1,15 +1,20 @@
 """Bounded caches of pure functions. They save CPU, and no result depends on what they hold."""
 
-import marshal
 import threading
 from collections.abc import Callable, Hashable
 from hashlib import sha256
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
+import orjson
 from cachetools import LRUCache
 
+from .api.content import PLAIN_ONLY
+
 V = TypeVar("V")
+_STRICT = PLAIN_ONLY | orjson.OPT_PASSTHROUGH_SUBCLASS
+_CONTAINERS = frozenset((dict, list, tuple))
+_OBJECT = 100  # bytes for a small value and its place in a container
 
 
 class Cache(Generic[V]):
@@ -24,8 +29,7 @@ class Cache(Generic[V]):
 
     def get(self, key: Hashable) -> V | None:
         with self._lock:
-            entry = self._entries.get(key)
-        return entry[0] if entry else None
+            return self._entries[key][0] if key in self._entries else None
 
     def put(self, key: Hashable, value: V, weight: int) -> V:
         if weight <= self._entries.maxsize:
@@ -38,32 +42,49 @@ class Cache(Generic[V]):
             self._entries.clear()
 
 
+CONVERTED: Cache[Any] = Cache(64_000_000)
+
+
 class Converter(Generic[V]):
     """Caches a function of plain data by that data's content, so an edited message is never served a stale result.
 
     The function is given a private copy, so later edits can't reach what it returns.
     """
 
-    def __init__(self, convert: Callable[[Any], V]) -> None:
-        self._convert = convert
-        self._cache: Cache[V] = Cache(64_000_000)
+    def __init__(self, convert: Callable[[Any], V], more_weight: Callable[[V], int] = lambda _: 0) -> None:
+        """`more_weight` is what a result comes to hold beyond its input."""
+        self._convert, self._more_weight = convert, more_weight
 
     def __call__(self, data: Any) -> V:
         try:
-            dumped = marshal.dumps(data, 2)  # later versions write reference counts, so equal data would differ
-        except ValueError:  # not plain data
+            dumped = orjson.dumps(data, _bytes_as_text, _STRICT)
+        except TypeError:  # not plain data
             return self._convert(data)
-        key = sha256(dumped).digest()
-        if (known := self._cache.get(key)) is not None:
-            return known
-        copy = marshal.loads(dumped)
-        if not _same(copy, data):  # marshal writes anything with a buffer, such as a NumPy string, as bytes
-            return self._convert(data)
-        return self._cache.put(key, self._convert(copy), len(dumped) + 600)
+        key = self, sha256(dumped).digest()
+        result: V | None = CONVERTED.get(key)
+        if result is None:
+            lengths: list[int] = []
+            result = self._convert(*_copy([data], lengths))
+            CONVERTED.put(key, result, _weight(dumped, lengths) + self._more_weight(result))
+        return result
 
 
-def _same(left: Any, right: Any) -> bool:
-    try:
-        return bool(left == right)
-    except (ValueError, TypeError):  # an array has no single truth value
-        return False
+def _bytes_as_text(value: Any) -> list[str]:
+    if type(value) is not bytes:
+        raise TypeError
+    return ["bytes", value.decode("latin-1")]
+
+
+def _copy(value: Any, lengths: list[int]) -> Any:
+    """Of the containers alone, since strings can't change. The length of each is added to `lengths`."""
+    lengths.append(len(value))
+    if type(value) is dict:
+        return {key: _copy(item, lengths) if type(item) in _CONTAINERS else item for key, item in value.items()}
+    items = [_copy(item, lengths) if type(item) in _CONTAINERS else item for item in value]
+    return items if type(value) is list else tuple(items)
+
+
+def _weight(dumped: bytes, lengths: list[int]) -> int:
+    """One wide character widens its whole string, which also keeps its UTF-8 form once it has been encoded."""
+    width = 1 if dumped.isascii() else 5 if b"\xf0" in dumped else 3
+    return width * len(dumped) + _OBJECT * (sum(lengths) + 2 * len(lengths))

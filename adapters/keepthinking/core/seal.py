@@ -4,10 +4,9 @@ Records aren't compressed: the length would then let someone who writes part of 
 """
 
 import json
-from base64 import urlsafe_b64decode, urlsafe_b64encode
-from contextlib import suppress
+from base64 import urlsafe_b64encode
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -15,8 +14,10 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from .api.content import Json
+from .records.digests import from_short
 
 VERSION = "kt2"
+_decode = json.JSONDecoder().raw_decode
 
 
 class Key(NamedTuple):
@@ -29,22 +30,27 @@ class Key(NamedTuple):
 class Sealer:
     def __init__(self, key: Key, format_1: Key | None = None) -> None:
         """`format_1` is the key that the first release found for this call, if that was another."""
-        self._keys = {VERSION: [key], "kt1": list(dict.fromkeys([format_1 or key, key]))}
+        keys = {VERSION: [key], "kt1": list(dict.fromkeys([format_1 or key, key]))}
+        self._ciphers = {
+            version: [(_cipher(secret), _context(version, scope)) for secrets, scope in listed for secret in secrets]
+            for version, listed in keys.items()
+        }
         self.name = self.seal({})
 
     def seal(self, data: Json, report: str = "") -> str:
-        secrets, scope = self._keys[VERSION][0]
-        sealed = _cipher(secrets[0]).encrypt(json.dumps(data, separators=(",", ":")).encode(), _context(VERSION, scope))
+        cipher, context = self._ciphers[VERSION][0]
+        sealed = cipher.encrypt(json.dumps(data, separators=(",", ":")).encode(), context)
         return f"{VERSION}.{urlsafe_b64encode(sealed).decode().rstrip('=')}.{report}"
 
     def open(self, stored: str) -> Json | None:
         """The record, or None if it is damaged or from another secret, scope or format."""
         version, _, rest = stored.partition(".")
-        for secrets, scope in self._keys.get(version, ()):
-            for secret in secrets:
-                with suppress(InvalidTag, ValueError):
-                    sealed = urlsafe_b64decode(rest.partition(".")[0] + "==")
-                    return cast(Json, json.loads(_cipher(secret).decrypt(sealed, _context(version, scope))))
+        for cipher, context in self._ciphers.get(version, ()):
+            try:
+                data: Json = _decode(cipher.decrypt(from_short(rest.partition(".")[0]), context).decode())[0]
+            except (InvalidTag, ValueError):
+                continue
+            return data
         return None
 
 

@@ -69,8 +69,7 @@ def _error_content(message: ToolMessage) -> Any:
     return rules.why_not_run(name) if stock_words else message.content
 
 
-@Converter
-def _to_turn(data: tuple[Any, ...]) -> Turn:
+def _convert(data: tuple[Any, ...]) -> Turn:
     role, content, *rest = data
     if role == "assistant":
         return _assistant(content, *rest)
@@ -81,6 +80,9 @@ def _to_turn(data: tuple[Any, ...]) -> Turn:
         return Turn.of(role, content, rest[0])
     message = SystemMessage(content) if role == "system" else HumanMessage(content)
     return Turn.of(role, upstream.content_of(message), rest[0], fields=rest[1])
+
+
+_to_turn = Converter(_convert, lambda turn: turn.weight)
 
 
 def _result(content: Any, id_: str, status: str, unlabelled_model: Any) -> str | list[Json]:
@@ -96,6 +98,8 @@ def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool,
     """`listed` says that `calls` and `invalid` are all the calls that the application still wants in this turn."""
     stored, version, provider, model = origin
     ours = isinstance(stored, str)
+    if ours and version != "v1" and not invalid and _is_as_made(content, calls):
+        return Turn.of("assistant", content, stored)
     if provider == "openai" and version != "v1" and isinstance(content, list):  # its own blocks would be a 400
         content, version = AIMessage(content, response_metadata={"model_provider": provider}).content_blocks, "v1"
     row = capabilities.of_model(model) if isinstance(model, str) else None
@@ -126,6 +130,15 @@ def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool,
     formatted = upstream.content_of(message)
     blocks = formatted if isinstance(formatted, str) else [_settled(b) for b in formatted if _kind(b) not in _V1_ONLY]
     return Turn.of("assistant", blocks, unbound=row is not None and not row.prefix_check, is_whole=bool(provider))
+
+
+def _is_as_made(content: Any, calls: list[Any]) -> bool:
+    """Most replies: nothing has been added to their blocks, and both copies of each call agree."""
+    blocks = content if type(content) is list else [None]
+    if not all(type(block) is dict and block.keys() == _INTACT.get(block.get("type", "")) for block in blocks):
+        return False
+    in_content = [(b["id"], b["name"], b["input"]) for b in content if b["type"] == "tool_use"]
+    return in_content == [(call["id"], call["name"], call["args"]) for call in calls]
 
 
 def _is_v1(block: Any, ours: bool) -> bool:

@@ -1,13 +1,16 @@
 """Hands one request to an SDK client and reads its stream, at the least cost in CPU."""
 
+import weakref
+from contextlib import suppress
 from types import MethodType
 from typing import Any
 
 import anthropic
+import orjson
 from anthropic.types.beta import BetaRawMessageStartEvent
 from pydantic import RootModel
 
-from ..core.api.content import Json
+from ..core.api.content import PLAIN_ONLY, Json
 from ..core.api.params import split_betas
 from ..core.wire.request import Request
 
@@ -25,6 +28,30 @@ class _Shared(_Copied):
         return self.root
 
 
+class _Ours(list[Json]):
+    """Marks a request's messages as ours, and as plain JSON."""
+
+
+def _encode_ours_quickly(client: Any) -> None:
+    """Most of a long call's CPU is the SDK's JSON encoder, and it has no setting for another.
+
+    So the client's last step before signing gets our bodies already encoded. Its other requests are untouched.
+    """
+    build = getattr(type(client), "_build_request", None)
+    if build is None or "_build_request" in vars(client):
+        return
+
+    def build_encoded(self: Any, options: Any, **arguments: Any) -> Any:
+        body = options.json_data
+        if isinstance(body, dict) and isinstance(body.get("messages"), _Ours) and options.extra_json is None:
+            with suppress(TypeError):  # nested too deeply for orjson, or a number that is too long
+                content = orjson.dumps(body, option=PLAIN_ONLY)
+                options = options.model_copy(update={"json_data": None, "content": content})
+        return build(self, options, **arguments)
+
+    client._build_request = MethodType(build_encoded, weakref.proxy(client))
+
+
 def resource_for(client: Any, params: Json) -> Any:
     return client.beta.messages if _BETA_ONLY & params.keys() else client.messages
 
@@ -40,7 +67,8 @@ def create(client: Any, request: Request, *, stream: bool = False) -> Any:
     bulk = {key: params[key] for key in (("tools", "messages") if request.is_json else ("tools",)) if key in params}
     if _is_bare(resource.create):  # `extra_body` overrides the arguments, so the SDK never walks those
         wrap = _Copied if client.middleware else _Shared
-        params = params | {"extra_body": params.get("extra_body", {}) | {key: wrap(bulk[key]) for key in bulk}}
+        params = params | {"extra_body": params.get("extra_body", {}) | {key: wrap(_Ours(bulk[key])) for key in bulk}}
+        _encode_ours_quickly(client)
     else:  # a wrapper may change its arguments, and ours are cached
         params = params | _Copied(bulk).model_dump()
     if not stream and "timeout" not in params and client.timeout == anthropic.DEFAULT_TIMEOUT:

@@ -5,8 +5,11 @@ import re
 from math import isfinite
 from typing import Any
 
+import orjson
+
 Json = dict[str, Any]
 
+PLAIN_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 TURN_SCOPED: Json = {"clear_at": "next_user_message"}
@@ -47,8 +50,13 @@ def is_blank(block: Json) -> bool:
 
 
 def is_json(value: Any) -> bool:
-    """Whether it can be sent as it is. This doesn't recurse, because a tool's input may be nested deeply."""
-    unseen = [value]
+    """Whether it can be sent as it is."""
+    try:
+        if b"null" not in orjson.dumps(value, option=PLAIN_ONLY):  # which is how it writes NaN
+            return True
+    except TypeError:
+        pass
+    unseen = [value]  # no recursion, because a tool's input may be nested deeply
     for item in unseen:
         if (kind := type(item)) is str:
             if not item.isascii() and SURROGATE.search(item):

@@ -1,6 +1,5 @@
 """Opens the records in a list of turns, and gives the history as each agent has it."""
 
-from base64 import urlsafe_b64decode
 from collections.abc import MutableMapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from ..api.content import Json
 from ..records import lost_fields
-from ..records.digests import short
+from ..records.digests import from_short, short
 from ..records.record import Anchor, Position, Record
 from ..repairs.refused import Fix
 from ..seal import Sealer
@@ -176,11 +175,10 @@ def _open(turn: Turn, sealer: Sealer) -> Opened:
         summary = replace(anchor.summary, block={**anchor.summary.block, "content": text})
         if summary.id != anchor.summary_id or len(turn.blocks) != 1:
             return Opened(sealer, Record())  # edited, so it is an ordinary message whose record is out of place
-        return Opened(sealer, replace(anchor, summary=summary), None, urlsafe_b64decode(summary.covers))
+        return Opened(sealer, replace(anchor, summary=summary), None, from_short(summary.covers))
     record, restored = Record.load(data), None
     if turn.may_lack_fields and record.lost_fields:
         restored = turn.with_blocks(lost_fields.restore(turn.blocks, record.lost_fields))
-    original = short((restored or turn).digest, len(record.content_digest)) == record.content_digest
-    if turn.other_reading is not None and original:  # so the other copy holds the application's edit
-        restored = turn.with_blocks(turn.other_reading)
-    return Opened(sealer, record, restored, urlsafe_b64decode(record.history_digest))
+    if turn.other_reading is not None and short((restored or turn).digest, 6).startswith(record.content_digest):
+        restored = turn.with_blocks(turn.other_reading)  # this copy is as it was made, so the other holds an edit
+    return Opened(sealer, record, restored, from_short(record.history_digest))

@@ -1,15 +1,16 @@
 """One framework message in the API's terms."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Literal
+from typing import Any, Literal
 
 from ..api import blocks as rules
 from ..api.content import Json, as_blocks, is_blank, is_json, shorthand, text_of
+from ..frozen import made
 from ..records.digests import canonical, digest, name_of, short
-from ..repairs.content import Place, is_sound, repaired
+from ..repairs.content import Place, is_ordinary, repaired
 
 Role = Literal["system", "user", "assistant", "skip"]
 Memory = Literal["", "system", "user", "user_only"]
@@ -35,29 +36,29 @@ class Turn:
     thinking_ids: list[str]
     run_lengths: list[int]
     """A run is thinking blocks that touch. They are sent or left out together."""
-    calls: tuple[str, ...]
-    results: tuple[str | None, ...]
+    calls: tuple[str, ...] = ()
+    results: tuple[str | None, ...] = ()
     """The id of the call that each result ends, or None for a result that leaves its call running."""
-    only_results: bool
-    needs_care: bool
+    only_results: bool = False
+    needs_care: bool = False
     """Giving each of its calls a result isn't enough to make what follows it valid."""
-    ends_in_thinking: bool
+    ends_in_thinking: bool = False
     """Apart from open server calls."""
-    repairs: tuple[str, ...]
+    repairs: tuple[str, ...] = ()
     """The rules that have changed its blocks."""
-    declined_calls: Collection[str]
+    declined_calls: Collection[str] = ()
     """Made by a model that then handed over to a server-side fallback."""
-    open_server_calls: tuple[str, ...]
-    found_tools: tuple[str, ...]
-    has_summary: bool
-    has_marker: bool
-    is_json: bool
-    is_unusual: bool
+    open_server_calls: tuple[str, ...] = ()
+    found_tools: tuple[str, ...] = ()
+    has_summary: bool = False
+    has_marker: bool = False
+    is_json: bool = True
+    is_unusual: bool = False
     """It has something that few turns have. A call looks closely at these turns only."""
 
     stored: str | None = None
     """The record and report that an earlier reply or a summary message carries."""
-    fields: Json = field(default_factory=dict)
+    fields: Json | None = None
     """Of the message, beside `role` and `content`."""
     may_lack_fields: bool = False
     """The framework's format can drop fields of a block, which the record puts back."""
@@ -70,69 +71,32 @@ class Turn:
     """It is known not to be a reply that a front end has stripped."""
 
     @classmethod
-    def of(
-        cls,
-        role: Role,
-        content: str | list[Json],
-        stored: str | None = None,
-        *,
-        fields: Json | None = None,
-        may_lack_fields: bool = False,
-        other_reading: list[Json] | None = None,
-        memory: Memory = "",
-        unbound: bool = False,
-        is_whole: bool = False,
-    ) -> "Turn":
-        blocks = given = as_blocks(content)
-        place: Place = "reply" if role == "assistant" and stored and not is_format_1(stored) else role
-        if role == "assistant":
-            blocks = rules.replayable(given)
-        plain, repairs = is_json(blocks), tuple[str, ...]()
-        flat = plain and all(is_sound(block, place) for block in blocks)  # most turns: no block holds another
-        if not flat:
+    def of(cls, role: Role, content: str | list[Json], stored: str | None = None, **facts: Any) -> "Turn":
+        """`facts` are those fields after `stored` that only the adapter knows."""
+        given = as_blocks(content)
+        blocks = rules.replayable(given) if role == "assistant" else given
+        if not (is_json(blocks) and is_ordinary(blocks, role)):
+            place: Place = "reply" if role == "assistant" and stored and not is_format_1(stored) else role
             blocks, repairs = repaired(blocks, place)
-            plain = plain or is_json(blocks)
+            facts |= _rare_facts(blocks, given, repairs)
+            content = shorthand(blocks) if repairs and isinstance(content, str) else content
+        elif blocks and rules.is_thinking(blocks[-1]):
+            facts["ends_in_thinking"] = True
         if role == "assistant" and stored is None and all(rules.is_thinking(b) or is_blank(b) for b in blocks):
-            blocks = []  # a stream that was cut before Claude said anything
-        if repairs or not isinstance(content, str):
-            content = shorthand(blocks) if isinstance(content, str) else blocks
-        if role == "user" and not blocks:
-            content, repairs = _BLANK, ("blank_text",)
-        empty = role == "assistant" and all(map(is_blank, blocks))
-        kinds = {block.get("type") for block in blocks}
-        calls = [block for block in blocks if block.get("type") == "tool_use"]
-        answers = [block for block in blocks if block.get("type") == "tool_result"]
-        found = () if flat else rules.found_tools(blocks)
-        open_calls = () if flat else rules.open_server_calls(blocks)
-        marked = any(block.get("cache_control") for block in blocks) if flat else rules.has_marker(blocks)
-        declined = [b["id"] for b in given if b.get("type") == "tool_use"] if "fallback" in kinds else ()
-        ending = [block for block in blocks if block.get("id") not in open_calls] if open_calls else blocks
-        return cls(
-            role,
-            blocks,
-            None if empty else {"role": role, "content": content},
-            *identify(role, blocks),
-            calls=tuple([call["id"] for call in calls]),
-            results=tuple([None if b.get("status") == "running" else b.get("tool_use_id") for b in answers]),
-            only_results=kinds == {"tool_result"},
-            needs_care=bool(open_calls or any(call.get("toolset_name") for call in calls)),
-            ends_in_thinking=bool(ending) and rules.is_thinking(ending[-1]),
-            repairs=repairs,
-            declined_calls=declined and {*declined} - {call["id"] for call in calls},
-            open_server_calls=open_calls,
-            found_tools=found,
-            has_summary=not flat and any(rules.is_summary(block) and block.get("content") for block in blocks),
-            has_marker=marked,
-            is_json=plain,
-            is_unusual=bool(kinds & _UNUSUAL or found or marked or repairs or not plain),
-            stored=stored if isinstance(stored, str) else None,
-            fields=fields or {},
-            may_lack_fields=may_lack_fields,
-            other_reading=other_reading,
-            memory=memory,
-            unbound=unbound,
-            is_whole=is_whole,
-        )
+            blocks, facts["ends_in_thinking"] = [], False  # a stream that was cut before Claude said anything
+        message: Json | None = {"role": role, "content": content if isinstance(content, str) else blocks}
+        if role == "assistant":
+            facts["calls"] = tuple([block["id"] for block in blocks if block.get("type") == "tool_use"])
+            message = None if not facts["calls"] and all(map(is_blank, blocks)) else message
+        elif role == "user" and not blocks:
+            message = {"role": role, "content": _BLANK}
+            facts |= {"repairs": ("blank_text",), "is_unusual": True}
+        elif answers := [block for block in blocks if block.get("type") == "tool_result"]:
+            facts["results"] = tuple([None if b.get("status") == "running" else b.get("tool_use_id") for b in answers])
+            facts["only_results"] = len(answers) == len(blocks)
+        facts["digest"], facts["thinking_ids"], facts["run_lengths"] = identify(role, blocks)
+        stored = stored if isinstance(stored, str) else None
+        return made(cls, {"role": role, "blocks": blocks, "message": message, "stored": stored, **facts})
 
     @cached_property
     def tag(self) -> str:
@@ -148,6 +112,11 @@ class Turn:
     def size(self) -> rules.Size:
         return rules.measure(self.blocks)
 
+    @property
+    def weight(self) -> int:
+        """The bytes that a cached turn holds beyond its content: its own fields, and its record once that is opened."""
+        return 1_500 + 12 * len(self.stored or "")
+
     def keeping(self, runs: int) -> Json | None:
         """The wire message with only the first `runs` runs of thinking, or None if nothing is left of it."""
         room = sum(self.run_lengths[:runs])
@@ -162,6 +131,28 @@ class Turn:
         return Turn.of(self.role, blocks, self.stored, fields=self.fields, unbound=self.unbound)
 
 
+def _rare_facts(blocks: list[Json], given: list[Json], repairs: tuple[str, ...]) -> Json:
+    """The fields of `Turn` that keep their defaults for ordinary blocks."""
+    kinds = {block.get("type") for block in blocks}
+    calls = [block for block in blocks if block.get("type") == "tool_use"]
+    found, open_calls = rules.found_tools(blocks), rules.open_server_calls(blocks)
+    marked, plain = rules.has_marker(blocks), is_json(blocks)
+    declined = {block["id"] for block in given if block.get("type") == "tool_use"} if "fallback" in kinds else set()
+    ending = [block for block in blocks if block.get("id") not in open_calls]
+    return {
+        "needs_care": bool(open_calls or any(call.get("toolset_name") for call in calls)),
+        "ends_in_thinking": bool(ending) and rules.is_thinking(ending[-1]),
+        "repairs": repairs,
+        "declined_calls": declined - {call["id"] for call in calls},
+        "open_server_calls": open_calls,
+        "found_tools": found,
+        "has_summary": any(rules.is_summary(block) and block.get("content") for block in blocks),
+        "has_marker": marked,
+        "is_json": plain,
+        "is_unusual": bool(kinds & _UNUSUAL or found or marked or repairs or not plain),
+    }
+
+
 def is_format_1(stored: object) -> bool:
     return isinstance(stored, str) and stored.startswith("kt1.")
 
@@ -174,7 +165,7 @@ def identify(role: Role, blocks: list[Json]) -> tuple[bytes, list[str], list[int
     said: list[Json] = []
     ids, lengths = [], []
     for thinks, group in groupby(blocks, rules.is_thinking):
-        run = canonical(list(group))
+        run = canonical([*group])
         if thinks:
             ids.append(name_of([said, run], 8))
             lengths.append(len(run))

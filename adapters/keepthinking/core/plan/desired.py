@@ -126,7 +126,7 @@ def desire(
 def _has_lapsed(history: History, position: Position, turn: Turn) -> bool:
     """Whether the application's own turn-scoped message has been answered, and a user message has followed."""
     answered = (history.turn(at).role == "assistant" for at in positions(position, history.last_user_turn))
-    return is_turn_scoped(turn.fields) and any(answered)
+    return is_turn_scoped(turn.fields or {}) and any(answered)
 
 
 def _softened(params: Json, caps: Capabilities, *, insist: bool) -> tuple[Json | None, Turn | None]:
@@ -158,7 +158,7 @@ def _app_messages(
         content = [b for b in turn.blocks if _is_text(b) or (with_tool_changes and b.get("type") in CHANGES)]
         if content:
             id_ = ASKS_FOR_CALL * (turn is ask) + short(turn.digest, 11) + "+" * (len(content) < len(turn.blocks))
-            messages.append(Appended(position, Kind.APP_MESSAGE, list(map(unmarked, content)), id_, turn.fields))
+            messages.append(Appended(position, Kind.APP_MESSAGE, list(map(unmarked, content)), id_, turn.fields or {}))
             if turn.has_marker:
                 marked[id_] = content
     return messages, marked

@@ -4,12 +4,13 @@ Digests of this form are stored in records, so it is part of the record format.
 """
 
 import json
-from base64 import urlsafe_b64encode
+from binascii import a2b_base64, b2a_base64
 from hashlib import sha256
 from typing import Any
 
-from ..api.content import Json, as_blocks, is_blank, unmarked
+from ..api.content import Json, as_blocks, unmarked
 
+_URL_SAFE, _STANDARD = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str, check_circular=False).encode
 
 
@@ -20,8 +21,8 @@ def canonical(content: str | list[Json] | None) -> list[Json]:
         if not isinstance(block, dict):
             result.append(block)
         elif block.get("type") == "text":
-            if not is_blank(block):
-                result.append({**unmarked(block), "text": block["text"].strip()})
+            if text := block.get("text", "").strip():
+                result.append({**unmarked(block), "text": text})
         else:
             result.append(_nested_canonical(unmarked(block)))
     return result
@@ -32,7 +33,7 @@ def _nested_canonical(block: Json) -> Json:
     if isinstance(content, list) or (isinstance(content, str) and block.get("type") == "tool_result"):
         return {**block, "content": canonical(content)}
     for key in ("source", "tool", "definition"):
-        if isinstance(block.get(key), dict):
+        if key in block and isinstance(block[key], dict):
             return {**block, key: _nested_canonical(unmarked(block[key]))}
     return block
 
@@ -59,7 +60,11 @@ def digest(value: Any) -> bytes:
 
 
 def short(raw: bytes, length: int) -> str:
-    return urlsafe_b64encode(raw).decode()[:length]
+    return b2a_base64(raw, newline=False)[:length].translate(_URL_SAFE).decode()
+
+
+def from_short(text: str) -> bytes:
+    return a2b_base64(text.encode().translate(_STANDARD) + b"==")
 
 
 def name_of(value: Any, length: int = 12) -> str:

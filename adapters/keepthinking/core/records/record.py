@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NewType
 
 from ..api.blocks import is_signed, unsigned_summary
 from ..api.content import Json, is_turn_scoped, without
+from ..frozen import made
 from ..prompt.text import Splice
 from .digests import name_of
 from .lost_fields import LostFields
@@ -250,19 +251,20 @@ class Record:
 
     @classmethod
     def load(cls, data: Json) -> "Record":
-        items = (*zip(_USUAL, data.get("_", ()), strict=False), *data.items())
-        values = {_FIELDS[key]: value for key, value in items if value and key != "_"}
+        values = {name: value for name, value in zip(_USUAL_NAMES, data.get("_", ()), strict=False) if value}
+        values |= {_FIELDS[key]: value for key, value in data.items() if key != "_"}
         if "update" in values:
             values["update"] = Update.load(values["update"])
         if "summary" in values:
             values["summary"] = Summary.load(values["summary"])
         if "threshold_saw" in values:
             values["threshold_saw"] = Seen(*values["threshold_saw"])
-        return cls(**values)
+        return made(cls, values)
 
 
 _FIELDS = {item.metadata["key"]: name for name, item in Record.__dataclass_fields__.items()}
 _USUAL = "nheptaky"  # nearly every record has these fields, so they are stored as one list, without their keys
+_USUAL_NAMES = [_FIELDS[key] for key in _USUAL]
 
 
 @dataclass(frozen=True)

@@ -120,13 +120,21 @@ RULES: tuple[Callable[[Json, Place], Json | None], ...] = (
 )  # fmt: skip
 
 
-def is_sound(block: Json, place: Place) -> bool:
-    """A quick test that most blocks of valid JSON pass, so that no rule has to look at them."""
-    kind = block.get("type")
-    if place != "user":
-        return kind in ("text", "thinking") or bool(kind == "tool_use" and is_legal(block["name"]) and block["id"])
-    words = block.get("content") if block.get("tool_use_id") else block.get("text") if kind == "text" else None
-    return type(words) is str and bool(words) and not words.isspace() and "status" not in block
+def is_ordinary(blocks: list[Json], role: str) -> bool:
+    """A quick test that most turns pass: only text, thinking, calls and results, none of which a rule would change."""
+    sound: object
+    for block in blocks:
+        kind = block.get("type")
+        if role == "user":
+            words = block.get("content") if block.get("tool_use_id") else kind == "text" and block.get("text")
+            sound = type(words) is str and words and not words.isspace() and "status" not in block
+        elif kind == "tool_use":
+            sound = is_legal(block["name"]) and block["id"] and "toolset_name" not in block
+        else:
+            sound = kind in ("text", "thinking")
+        if not sound or "cache_control" in block:
+            return False
+    return True
 
 
 def rewritten(blocks: list[Json], change: Callable[[Json], Json | None]) -> list[Json]:

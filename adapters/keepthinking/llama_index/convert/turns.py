@@ -97,8 +97,7 @@ def _prompt(text: str) -> Turn:
     return Turn.of("system", text)
 
 
-@Converter
-def _convert(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
+def _turns_of(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
     role, given, (answers, marker, calls, is_memory, fields, status) = data
     blocks = content.to_api(given, assistant=role == "assistant")
     held: Json = next((b["additional_information"] for b in given if b["block_type"] == "thinking"), {})
@@ -123,6 +122,9 @@ def _convert(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
     if role == "assistant":
         return Turn.of(role, blocks, held.get(KEY)), None
     return Turn.of("user", shorthand(blocks), held.get(KEY)) if blocks else EMPTY, None
+
+
+_convert = Converter(_turns_of, lambda turns: turns[0].weight)
 
 
 def _with_hidden(blocks: list[Json], rest: Json) -> list[Json]:
