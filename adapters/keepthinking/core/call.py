@@ -215,7 +215,7 @@ class Call:
         """The main request, without compacting first."""
         plan = self._plan(self._concessions)
         summary = plan.history.summary
-        if summary and summary.signed and not plan.summarised.signed_id and plan.caps.prefix_check:
+        if summary and summary.signed and not plan.delivered.summarised.signed_id and plan.caps.prefix_check:
             plan = self._plan(plan.concessions.with_summary_as_text())
         self._concessions = plan.concessions
         self._check_losses(plan.thinking)

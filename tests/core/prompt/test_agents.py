@@ -2,9 +2,11 @@
 
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
+from keepthinking.core.options import Options
 from keepthinking.core.plan.removal.change import Change
 from keepthinking.core.prompt.handoff import is_handoff
 from keepthinking.core.prompt.text import Text
@@ -131,7 +133,8 @@ UNMARKED = {
 def test_new_passages_or_state_are_one_removal_by_the_same_agent(prompt, tools):
     text, removals = Text(prompt(0) + "\n"), 0
     for turn in range(1, 10):
-        change = Change(Kind.PROMPT, text, whole := prompt(turn) + "\n", "")
+        whole = prompt(turn) + "\n"
+        change = Change(Kind.PROMPT, text, SimpleNamespace(texts={Kind.PROMPT: whole}, options=Options()))
         assert not is_handoff(text, whole, **TOOLS[tools])
         removals += bool(change.removals)
         text = Text.of(whole, change.parts_widened() if change.removals else change.parts_as_before())

@@ -24,8 +24,8 @@ class Pruning(NamedTuple):
 
 
 def pruning_of(plan: Plan, past: Sequence[PastUpdate], sealer: Sealer, caches: Caches) -> Pruning | None:
-    history, summary = plan.history, plan.history.summary
-    if summary is None or summary.cut == history.first:
+    history, summary = plan.history, plan.history.retirable_summary
+    if summary is None:
         return None
     earlier = [item for item in past if item.position < summary.cut]
     kept = [message for item in past[len(earlier) :] for message in item.update.messages]
@@ -42,12 +42,10 @@ def _merged(updates: list[Update], caches: Caches) -> Update:
     for kind in TEXTS:
         text = then.texts[kind]
         if any(m.kind == kind and not m.is_turn_scoped for item in updates for m in item.messages):
-            messages.append(
-                Appended(Position(0), kind, "", FROM_BASE, {}, splices_between(then.base_texts[kind], text.lasting))
-            )
+            splices = splices_between(then.base_texts[kind].lasting, text.lasting)
+            messages.append(Appended(Position(0), kind, "", FROM_BASE, {}, splices))
         if text.parts:
             messages.append(Appended(Position(0), kind, "", "", TURN_SCOPED, [[at, at, ""] for at, _ in text.parts]))
     deferred = {key: entry for update in updates for key, entry in update.deferred.items()}
-    return Update(
-        updates[0].base, deferred, tuple(messages), tuple(sorted(then.betas)), then.request_effort, then.removals
-    )
+    betas = tuple(sorted(then.betas))
+    return Update(updates[0].base, deferred, tuple(messages), betas, then.request_effort, then.removals)

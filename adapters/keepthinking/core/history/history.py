@@ -173,13 +173,6 @@ class History:
             unusual |= {at: new} if at in unusual else {}
         return replace(self, turns=turns, unusual=unusual, fixes=(*self.fixes, *fixes))
 
-    def without_retirable_summaries(self) -> "History":
-        kept = {position: None for position, record in self.threshold_summaries.items() if record is None}
-        return replace(
-            self, summary=self.pruned_summary, summary_made_at=NOWHERE, threshold_summaries=kept,
-            summaries_were_retired=True,
-        )  # fmt: skip
-
     def questions_since(self, position: int) -> int:
         return sum(t.role == "user" and not t.results for t in self.turns[max(position - self.first, 0) :])
 

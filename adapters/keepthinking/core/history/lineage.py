@@ -5,7 +5,6 @@ was made after, and the updates before it are the ones that it was built on. Tha
 which is why a longer history always gives a longer request with the same start.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -90,10 +89,8 @@ class Lineage:
             self.state = record.parent_state
 
     def _take_summary(self, summary: Summary | None) -> None:
-        shared = self.shared
-        covers_a_start = (
-            summary and (self.summary.cut if self.summary else shared.first) <= summary.cut <= shared.position
-        )
+        shared, start = self.shared, self.summary.cut if self.summary else self.shared.first
+        covers_a_start = summary and start <= summary.cut <= shared.position
         if summary and covers_a_start and summary.covers == short(shared.digests[summary.cut - shared.first], 16):
             self.summary, self.summary_made_at = summary, shared.position
 
@@ -133,13 +130,10 @@ class Lineage:
     def _blame_edit(self, record: Record) -> Break:
         shared = self.shared
         one_fewer = record.position == shared.position + 1 and Flag.SECOND_USER_MESSAGE in record.flags
-        if one_fewer and _end_with(shared.turns, record.recent_tags[:-2]):
+        tags = record.recent_tags[:-2]
+        if one_fewer and "".join(turn.tag for turn in shared.turns[-len(tags) // 2 :]) == tags:
             return Break(Cause.MESSAGE_NOT_STORED, shared.position)
         if not shared.any_in_place and record.position > shared.position:
             anchor_shut = shared.unreadable_at == 0 and shared.turns[0].role == "user"
             return Break(Cause.SECRET_OR_SCOPE_CHANGED if anchor_shut else Cause.HISTORY_TRIMMED, shared.first)
         return Break(Cause.HISTORY_EDITED, self.latest_in_place.position if self.latest_in_place else shared.first)
-
-
-def _end_with(turns: Sequence[Turn], tags: str) -> bool:
-    return "".join(turn.tag for turn in turns[-len(tags) // 2 :]) == tags

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import NamedTuple, Protocol
 
 from ..api import features
@@ -48,15 +49,14 @@ class Summarised:
 
 @dataclass(frozen=True)
 class Delivered:
-    base_texts: Mapping[Kind, str]
+    base_texts: Mapping[Kind, Text]
     texts: Mapping[Kind, Text]
     toolbox: Toolbox
     tokens: int
     """Of the prompts, tools and system messages that Claude reads, current or not."""
+    summarised: Summarised
     swallowed: frozenset[Kind] = frozenset()
     """A summary covers a change to these texts, so all that differs from the base must be restated."""
-    has_edit_scripts: bool = False
-    """Format 1 wrote them, and they may quote text that was taken away."""
     app_messages: tuple[Appended, ...] = ()
     """Those that apply."""
     readable: frozenset[str] = frozenset()
@@ -75,7 +75,7 @@ class Delivered:
     """The MCP toolsets that are defined on the wire."""
     betas: frozenset[str] = frozenset()
 
-    def after(self, update: Update, summarised: Summarised) -> "Delivered":
+    def after(self, update: Update) -> "Delivered":
         now = replace(
             self,
             toolbox=self.toolbox.declaring(update.deferred),
@@ -85,13 +85,14 @@ class Delivered:
             repeats={m.target: self._repeat(m) for m in update.messages if m.is_turn_scoped},
         )
         for message in update.messages:
-            is_read = message.position > max(summarised.cut, summarised.unread)
+            on_wire = message.position > self.summarised.cut
+            is_read = on_wire and message.position > self.summarised.unread
             if message.kind in TEXTS:
                 now = now._with_text(message, is_read=is_read)
-            if message.position > summarised.cut and is_system_message(message):
+            if on_wire and is_system_message(message):
                 now = now.needing(as_blocks(message.content), *_features_of(message))
             if message.is_turn_scoped:
-                size = measure(as_blocks(message.content)).bytes if message.position > summarised.cut else 0
+                size = measure(as_blocks(message.content)).bytes if on_wire else 0
                 now = replace(now, cleared_bytes=now.cleared_bytes + size)
             elif is_read:
                 now = now._reading(message)
@@ -126,15 +127,11 @@ class Delivered:
         elif message.is_turn_scoped:
             text = Text(text.lasting, tuple((splice[0], source_of(splice, content)) for splice in message.splices))
         else:
-            old = self.base_texts[kind] if restates_all else text.lasting
-            text = Text(spliced(old, message.splices, content), text.parts)
+            old = self.base_texts[kind] if restates_all else text
+            text = Text(spliced(old.lasting, message.splices, content), text.parts)
         swallowed = self.swallowed - {kind} if restates_all else self.swallowed
-        return replace(
-            self,
-            texts={**self.texts, kind: text},
-            swallowed=swallowed if is_read or message.is_turn_scoped else swallowed | {kind},
-            has_edit_scripts=self.has_edit_scripts or isinstance(content, list),
-        )
+        swallowed |= set() if is_read or message.is_turn_scoped else {kind}
+        return replace(self, texts={**self.texts, kind: text}, swallowed=swallowed)
 
     def needing(self, blocks: Sequence[Json], *more: Feature) -> "Delivered":
         """With what the endpoint has to take if these blocks are on the wire."""
@@ -209,12 +206,9 @@ def replay(updates: Sequence[Update], summarised: Summarised, caches: Caches) ->
         toolbox = toolbox.declaring(update.deferred)
     if summarised.unread < summarised.cut:
         toolbox = toolbox.after(summarised.tool_changes)
-    texts = texts_of(base["system"], base["data"])
-    delivered = Delivered(texts, {kind: Text(text) for kind, text in texts.items()}, toolbox, tokens, servers=servers)
-    delivered = delivered.needing(summarised.tool_changes)
-    for update in updates:
-        delivered = delivered.after(update, summarised)
-    return delivered
+    texts = {kind: Text(text) for kind, text in texts_of(base["system"], base["data"]).items()}
+    first = Delivered(texts, texts, toolbox, tokens, summarised, servers=servers).needing(summarised.tool_changes)
+    return reduce(Delivered.after, updates, first)
 
 
 def recall(history: History, desired: Desired, caps: Capabilities, caches: Caches) -> Delivered:
@@ -223,13 +217,10 @@ def recall(history: History, desired: Desired, caps: Capabilities, caches: Cache
     done, delivered = len(past), None
     while done and (delivered := caches.delivered.get((past[done - 1].state, summarised))) is None:
         done -= 1
-    if delivered is None:
-        delivered = replay([item.update for item in past], summarised, caches)
-    elif done == len(past):
+    if delivered and done == len(past):
         return delivered
-    else:
-        for item in past[done:]:
-            delivered = delivered.after(item.update, summarised)
+    rest = [item.update for item in past[done:]]
+    delivered = reduce(Delivered.after, rest, delivered) if delivered else replay(rest, summarised, caches)
     entries = len(delivered.toolbox.declared) + len(delivered.app_messages)
     weight = 2_000 + 2 * sum(len(text.whole) for text in delivered.texts.values()) + 200 * entries
     return caches.delivered.put((past[-1].state, summarised), delivered, weight)

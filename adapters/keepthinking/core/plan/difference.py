@@ -24,14 +24,16 @@ def appended_to(before: Plan) -> Plan:
     added = _update(before, messages, deferred)
     if not added:
         return replace(before, waiting=waiting) if waiting else before
+    # A message with a target is a changing part, or restates the prompt after a summary.
+    edits_prompt = any(item.kind == Kind.PROMPT and item.content and not item.target for item in messages)
     start = before.update  # which is empty unless this is a fresh start
     return replace(
         before,
         update=replace(start, deferred=deferred, messages=start.messages + added.messages) if start else added,
-        delivered=before.delivered.after(added, before.summarised),
+        delivered=before.delivered.after(added),
         changes=[*dict.fromkeys(_reported_as(before, messages)), *_tool_changes_in(messages)],
         waiting=waiting,
-        tool_step_change=bool(before.past and before.history.turns[-1].results and any(map(_edits_prompt, messages))),
+        tool_step_change=bool(before.past and before.history.turns[-1].results and edits_prompt),
     )
 
 
@@ -60,11 +62,6 @@ def _update(before: Plan, messages: list[Appended], deferred: dict[str, Json | N
     )
 
 
-def _edits_prompt(message: Appended) -> bool:
-    """As opposed to restating it after a summary."""
-    return message.kind == Kind.PROMPT and bool(message.content) and not message.target
-
-
 def _with_tool_changes(before: Plan, messages: list[Appended]) -> tuple[list[Appended], dict[str, Json | None]]:
     """The messages with ours for the tools, and the edits to deferred entries. The application's own changes count."""
     history, desired, toolbox = before.history, before.desired.toolbox, before.delivered.toolbox
@@ -80,8 +77,8 @@ def _with_tool_changes(before: Plan, messages: list[Appended]) -> tuple[list[App
     found = {name: at for at, turn in unusual if at >= history.threshold_summary_at for name in turn.found_tools}
     bound_up_to = max(before.thinking.sent, default=-1) if found else -1
     just_found = [name for name, at in found.items() if at > bound_up_to]
-    compacts = before.desired.options.compaction is not None
-    context = tools.Context(before.caps, found, just_found, history, before.summarised != Summarised(), compacts)
+    summarised, compacts = before.delivered.summarised != Summarised(), before.desired.options.compaction is not None
+    context = tools.Context(before.caps, found, just_found, history, summarised, compacts)
     more, blocks = tools.difference(toolbox, desired, context)
     return [*messages, Appended(history.end, Kind.TOOLS, blocks)] if blocks else messages, deferred | more
 

@@ -9,9 +9,8 @@ from ..api.content import as_blocks
 from ..history.history import History, PastUpdate
 from ..history.thinking import Thinking
 from ..records.record import Appended, Position, Seen, Update
-from ..report import Cause
 from .concessions import Concessions
-from .delivered import Delivered, Summarised
+from .delivered import Delivered
 from .desired import Desired, has_app_text
 from .placement import ending
 from .system_messages import stated
@@ -31,8 +30,6 @@ class Plan:
     update: Update
     delivered: Delivered
     """With `update`."""
-    summarised: Summarised
-    restart: Cause | None = None
     changes: Sequence[str] = ()
     """As in `Report`."""
     waiting: bool = False

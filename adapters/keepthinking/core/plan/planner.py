@@ -30,23 +30,21 @@ def plan(
     counting_only: bool = False,
 ) -> Plan:
     """`before_compaction`, superseded text may pass its limit. `counting_only`, a change may wait for a place."""
-    history, protects, restart = concessions.thinking.history, concessions.thinking.needs_protection, None
+    history, protects = concessions.thinking.history, concessions.thinking.needs_protection
     # A model that doesn't bind thinking can't read the bound blocks, which stay valid for one that can.
     if history.updates and protects and not concessions.restarted and caps.prefix_check:
-        summarised = summarised_in(history, history.updates[0].update, desired, caps)
-        before = Plan(
-            desired, caps, concessions, history.updates, NO_UPDATE, recall(history, desired, caps, caches), summarised
-        )
+        delivered = recall(history, desired, caps, caches)
+        before = Plan(desired, caps, concessions, history.updates, NO_UPDATE, delivered)
         outcome = _continued(before, before_compaction=before_compaction, counting_only=counting_only)
         if isinstance(outcome, Plan):
             return outcome
-        restart = outcome
-    made = _fresh(desired, caps, concessions.restart(restart) if restart else concessions, caches)
+        concessions = concessions.restart(outcome)
+    made = _fresh(desired, caps, concessions, caches)
     last = next((reply.record for reply in reversed(made.thinking.read) if is_bound(reply)), None)
     if caps.prefix_check and last and last.unstored and last.unstored != start_id(made, last.position):
-        restart = Cause.RESTART if desired.options.on_prompt_change == "restart" else Cause.PROMPT_NOT_STORED
-        made = replace(made, concessions=concessions.restart(restart))
-    return replace(made, restart=restart or concessions.restarted)
+        cause = Cause.RESTART if desired.options.on_prompt_change == "restart" else Cause.PROMPT_NOT_STORED
+        return replace(made, concessions=concessions.restart(cause))
+    return made
 
 
 def start_id(fresh: Plan, until: int) -> str:
@@ -87,9 +85,8 @@ def _fresh(desired: Desired, caps: Capabilities, concessions: Concessions, cache
         effort=effort_of(desired.params),
         removals=review.removals,
     )
-    summarised = summarised_in(history, start, desired, caps)
-    before = Plan(desired, caps, concessions, (), start, replay([start], summarised, caches), summarised)
-    return difference.appended_to(before)
+    delivered = replay([start], summarised_in(history, start, desired, caps), caches)
+    return difference.appended_to(Plan(desired, caps, concessions, (), start, delivered))
 
 
 def _undefined_mentions(history: History, desired: Desired, caps: Capabilities) -> Json:

@@ -15,10 +15,8 @@ _RESTATED = 16_000  # tokens; without a limit, a system message stored on every 
 
 def stated(history: History, desired: Desired) -> list[Appended]:
     """Those that Claude is to have verbatim. Of the ones that a summary covers, that is the newest that fit."""
-    messages, summarised = (
-        desired.app_messages,
-        max(history.start if history.summary else -1, history.threshold_summary_at),
-    )
+    messages = desired.app_messages
+    summarised = history.read_from if history.summary else history.threshold_summary_at
     if not messages or messages[0].position > summarised:
         return list(messages)
     room, older = min(_RESTATED, desired.window // 10), {}

@@ -28,9 +28,8 @@ def targets(
 ) -> dict[Kind, Text]:
     """The desired prompt and memory, with their changing parts if those can be sent."""
     changing = {kind: spans for kind, spans in review.changing.items() if spans and desired.can_clear}
-    if changing and is_fresh and ending(history) != "open":
-        changing.clear()
-    if changing and not caps.heeds_tool_step_messages and history.called_tools:  # it may ignore one after each result
+    may_be_ignored = changing and not caps.heeds_tool_step_messages and history.called_tools  # after each result
+    if may_be_ignored or (is_fresh and ending(history) != "open"):
         changing.clear()
     if any(turn.memory == "user_only" for turn in history.prompt):
         changing.pop(Kind.MEMORY, None)
@@ -40,10 +39,9 @@ def targets(
 def difference(plan: Plan) -> tuple[list[Appended], bool]:
     """The messages for the prompt and the memory, and whether a change is being held back."""
     history, delivered = plan.history, plan.delivered
+    wanted = targets(history, plan.desired, plan.caps, plan.concessions.review, is_fresh=not plan.past)
     messages, held_back = [], False
-    for kind, text in targets(
-        history, plan.desired, plan.caps, plan.concessions.review, is_fresh=not plan.past
-    ).items():
+    for kind, text in wanted.items():
         passing = _for_changing_parts(plan, kind, text)
         if (text.parts or delivered.texts[kind].parts) and ending(history) != "open":  # the messages only go together
             held_back |= text != delivered.texts[kind] or bool(passing and not plan.is_in_view(passing))
@@ -67,7 +65,7 @@ def _can_wait_for_the_user(plan: Plan, kind: Kind, new: str) -> bool:
 
 def _for_lasting_text(plan: Plan, kind: Kind, new: str) -> Appended | None:
     afresh = kind in plan.delivered.swallowed
-    old = plan.delivered.base_texts[kind] if afresh else plan.delivered.texts[kind].lasting
+    old = (plan.delivered.base_texts if afresh else plan.delivered.texts)[kind].lasting
     if old == new and not afresh:
         return None
     said, splices = wording.changes(_SUBJECTS[kind], old, new, compare(kind, old, new), afresh=afresh)

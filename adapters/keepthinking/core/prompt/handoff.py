@@ -46,10 +46,7 @@ def _names_another_role(old: str, new: str, *, in_detail: bool) -> bool:
     """Whether both say who Claude is, and in different words."""
     length = None if in_detail else _ROLE_WORDS
     roles = [" ".join(match[1].split()[:length]) for text in (old, new) if (match := _ROLE.search(text))]
-    if len(roles) < 2:
-        return False
-    found = correction(*roles)
-    return found is None or found.words > 0
+    return len(roles) == 2 and ((found := correction(*roles)) is None or found.words > 0)
 
 
 def _is_data(old: str, outline: Outline, edit: Edit, *, same_tools: bool) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 from .diff import Hunk, Span, hunks, line_end, line_start
@@ -23,13 +24,10 @@ class Text:
     """Where each changing part belongs in the lasting text, and its latest version."""
 
     @classmethod
-    def of(cls, whole: str, parts: Iterable[Span] = ()) -> "Text":
-        pieces, found, done, length = [], [], 0, 0
-        for span in parts:
-            pieces.append(whole[done : span.start])
-            length, done = length + span.start - done, span.end
-            found.append((length, span.of(whole)))
-        return cls("".join([*pieces, whole[done:]]) if found else whole, tuple(found))
+    def of(cls, whole: str, parts: Sequence[Span] = ()) -> "Text":
+        shifts = accumulate((span.end - span.start for span in parts), initial=0)
+        placed = tuple((span.start - shift, span.of(whole)) for span, shift in zip(parts, shifts, strict=False))
+        return cls(spliced(whole, [[*span, ""] for span in parts]), placed)
 
     @cached_property
     def whole(self) -> str:
@@ -38,11 +36,8 @@ class Text:
     @cached_property
     def spans(self) -> list[Span]:
         """Of the parts, in the whole."""
-        found, shift = [], 0
-        for at, text in self.parts:
-            found.append(Span(at + shift, at + shift + len(text)))
-            shift += len(text)
-        return found
+        shifts = pairwise(accumulate((len(text) for _, text in self.parts), initial=0))
+        return [Span(at + before, at + after) for (at, _), (before, after) in zip(self.parts, shifts, strict=True)]
 
     def in_whole(self, span: Span) -> Span:
         """A span of the lasting text, with any parts that it touches."""

@@ -41,7 +41,7 @@ def changes(subject: str, old: str, new: str, edits: Sequence[Edit], *, afresh: 
         said = [Edit(Action.REMOVE, said[0].old, Span(said[0].new.start, said[-1].new.end))]
     sentences = [(edit.new, _sentence(subject, outline, edit)) for edit in said]
     restated = merged([outline.anchored(span) for span, sentence in sentences if not sentence])
-    alone = [(span, text) for span, text in sentences if text and not any(_within(span, big) for big in restated)]
+    alone = [(span, text) for span, text in sentences if text and merged([*restated, span]) != restated]
     ordered = sorted([*alone, *((span, _restatement(subject, outline, span)) for span in restated)])
     text = "\n".join([_AFRESH.format(subject)] * afresh + [sentence for _, sentence in ordered])
     return Statement(text, [_pointing([*edit.old, edit.new.of(new)], text) for edit in edits])
@@ -55,10 +55,6 @@ def changing_parts(subject: str, text: Text) -> Statement:
             sentences.append(_showing(f"For now, {subject} also has this text {where}.{_IN_PLACE}", outline, span))
     said = "\n".join(sentences)
     return Statement(said, [_pointing([at, at, part], said) for at, part in text.parts])
-
-
-def _within(span: Span, other: Span) -> bool:
-    return other.start <= span.start and span.end <= other.end
 
 
 def _sentence(subject: str, outline: Outline, edit: Edit) -> str | None:
@@ -77,7 +73,7 @@ def _place(outline: Outline, span: Span) -> str | None:
     before, after = line_before(text, span.start), line_after(text, span.end)
     under = "".join(f", under {_quoted(outline, title)}" for title in outline.titles(span) if title != before)
     if span.end == len(text):
-        return "at its end" + "".join(f", under {_quoted(outline, title)}" for title in outline.titles(span))
+        return f"at its end{under}"
     if not before.end:
         return "at its start"
     if span.start != line_start(text, span.start):

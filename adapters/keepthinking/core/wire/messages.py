@@ -33,7 +33,7 @@ def write(plan: Plan, stop: Position) -> Wire:
     if history.summary:
         signed = {"role": "assistant", "content": [history.summary.block]}
         as_text = {"role": "user", "content": SUMMARY_HEADING + history.summary.text}
-        messages.append(signed if plan.summarised.signed_id else as_text)
+        messages.append(signed if plan.delivered.summarised.signed_id else as_text)
         appended.pop(history.start, None)
 
     marked = dict(plan.desired.marked_app_messages)

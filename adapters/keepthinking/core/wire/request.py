@@ -119,7 +119,7 @@ def _betas(plan: Plan, params: Json, wire: Wire) -> list[str]:
         features.DROP_REPORTS: caller_binding(params) or (caps.drop_reports and may_drop),
         features.TOOLS_BY_VALUE: changes_tools and caps.tool_changes == "value",  # which allows references too
         features.TOOLS_BY_REFERENCE: changes_tools and caps.tool_changes != "value",
-        features.COMPACTION: plan.summarised.signed_id or any(signed),
+        features.COMPACTION: plan.delivered.summarised.signed_id or any(signed),
         features.THRESHOLD_COMPACTION: has_threshold(params) or not all(signed),
         features.CONTEXT_EDITING: any(kind.startswith("clear") for kind in edit_types(params)),
         features.MCP_LISTING: servers and caps.mcp_listing,

@@ -9,6 +9,7 @@ from ...prompt.edits import Action, Edit, removals
 from ...prompt.outline import NEAR, Outline
 from ...prompt.text import Text
 from ...records.record import Kind
+from ..desired import Desired
 from ..texts import compare
 
 
@@ -16,13 +17,11 @@ from ..texts import compare
 class Change:
     kind: Kind
     old: Text
-    whole: str
-    passages: str
-    """Text in it that the adapter knows to be retrieved for this call."""
+    desired: Desired
 
     @cached_property
     def _new(self) -> Text:
-        return self.old.matched(self.whole)
+        return self.old.matched(self.desired.texts[self.kind])
 
     @cached_property
     def removals(self) -> list[Edit]:
@@ -31,23 +30,24 @@ class Change:
 
     @property
     def takes_from_a_part(self) -> bool:
-        return bool(self.old.parts and removals(compare(self.kind, self.old.whole, self.whole)))
+        return bool(self.old.parts and removals(compare(self.kind, self.old.whole, self._new.whole)))
 
     def takes_from(self, earlier: str) -> bool:
         """Whether an earlier lasting text holds anything that is gone now."""
-        # The second test is for a removed line that a similar new one would seem to correct.
-        return bool(removals(compare(self.kind, earlier, self.whole))) or not self._gone.isdisjoint(_lines(earlier))
+        has_a_line = not self._gone.isdisjoint(_lines(earlier))  # which a similar new one may seem to correct
+        return has_a_line or bool(removals(compare(self.kind, earlier, self._new.whole)))
 
     @cached_property
     def _gone(self) -> set[str]:
-        return _lines("".join(edit.old.of(self.old.lasting) for edit in self.removals)) - _lines(self.whole)
+        return _lines("".join(edit.old.of(self.old.lasting) for edit in self.removals)) - _lines(self._new.whole)
 
     @cached_property
     def _passages(self) -> list[Span]:
-        if not self.passages or (at := self.whole.find(self.passages)) < 0:
+        """Text that the adapter knows to be retrieved for this call."""
+        outline, passages = Outline(self._new.whole), self.desired.options.passages.strip()
+        if not (passages and self.desired.can_clear and self.kind == Kind.PROMPT) or passages not in outline.text:
             return []
-        outline = Outline(self.whole)
-        lines = outline.anchored(Span(at, at + len(self.passages)))
+        lines = outline.anchored(Span(at := outline.text.index(passages), at + len(passages)))
         return [outline.widened(lines) if outline.fences(lines) else lines]
 
     def parts_as_before(self) -> list[Span]:
@@ -57,16 +57,14 @@ class Change:
     def parts_beside(self, lasting: str) -> list[Span]:
         """With this text staying on the wire: what it lacks where there has been a part or a removal."""
         places = [*self._new.spans, *self._passages, *(self._new.in_whole(edit.new) for edit in self.removals)]
-        outline, found = Outline(self.whole), compare(self.kind, lasting, self.whole) if places else ()
+        outline, found = Outline(self._new.whole), compare(self.kind, lasting, self._new.whole) if places else ()
         added = [edit.new for edit in found if edit.action == Action.ADD and outline.is_whole_lines(edit.new)]
-        parts = [
-            [span for span in added if span.touches(place)] or [Span(place.start, place.start)] for place in places
-        ]
-        return merged([span for spans in parts for span in spans])
+        empty = [Span(place.start, place.start) for place in places if not any(map(place.touches, added))]
+        return merged([*empty, *(span for span in added if any(map(span.touches, places)))])
 
     def parts_widened(self) -> list[Span]:
         """With no text that has to stay: all that is likely to go on changing."""
-        outline, old = Outline(self.whole), self.old.lasting
+        outline, old = Outline(self._new.whole), self.old.lasting
         grown = [outline.widened(self._new.in_whole(edit.new), edit.old.of(old)) for edit in self.removals]
         return merged([*self._new.spans, *self._passages, *grown], NEAR if grown else 0)
 

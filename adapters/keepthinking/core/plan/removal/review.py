@@ -4,22 +4,21 @@ Text that an update brought in goes with that update and the later ones. Text of
 way its place becomes a changing part, so that the next change there costs nothing.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from ...api.capabilities import Capabilities
 from ...history.history import History
+from ...prompt.edits import removals
 from ...prompt.text import Text
 from ...records.record import TEXTS, Kind
 from ...report import Cause
 from ..concessions import Concessions, Review
-from ..delivered import Caches, Delivered, recall, replay, summarised_in
+from ..delivered import Caches, Delivered, Summarised, recall, replay
 from ..desired import Desired
 from ..placement import ending
+from ..texts import compare
 from . import summaries
 from .change import Change
-
-_Changes = Mapping[Kind, Change]
 
 
 def review(desired: Desired, caps: Capabilities, concessions: Concessions, caches: Caches) -> Concessions:
@@ -30,18 +29,13 @@ def review(desired: Desired, caps: Capabilities, concessions: Concessions, cache
         if _differs(before, desired):
             concessions = concessions.restart(cause, unbound_too=caps.prefix_check)
     elif before and caps.prefix_check:  # any other model gets a plain request
-        concessions = _without_removed_text(before, desired, caps, concessions, caches)
+        concessions = _without_removed_text(before, desired, concessions, caches)
     elif mode != "restart":
-        changes = _changes({kind: Text(text) for kind, text in desired.texts.items()}, desired)
-        concessions = replace(concessions, review=Review({kind: changes[kind].parts_widened() for kind in TEXTS}))
+        passages = Change(Kind.PROMPT, Text(desired.texts[Kind.PROMPT]), desired).parts_widened()
+        concessions = replace(concessions, review=Review({Kind.PROMPT: passages}))
     if mode != "append" and summaries.hold_removed_text(concessions, desired, caps):
         return summaries.retired(concessions.restart(cause, unbound_too=caps.prefix_check))
     return concessions
-
-
-def _changes(old: Mapping[Kind, Text], desired: Desired) -> _Changes:
-    passages = {Kind.PROMPT: desired.options.passages.strip() if desired.can_clear else "", Kind.MEMORY: ""}
-    return {kind: Change(kind, old[kind], desired.texts[kind], passages[kind]) for kind in TEXTS}
 
 
 def _differs(delivered: Delivered, desired: Desired) -> bool:
@@ -49,17 +43,16 @@ def _differs(delivered: Delivered, desired: Desired) -> bool:
     wire, wanted = delivered.toolbox, {**desired.toolbox.declared, **desired.toolbox.offered}
     return (
         delivered.texts[Kind.PROMPT].whole != desired.texts[Kind.PROMPT]
-        or _changes(delivered.texts, desired)[Kind.MEMORY].takes_from(delivered.texts[Kind.MEMORY].whole)
+        or bool(removals(compare(Kind.MEMORY, delivered.texts[Kind.MEMORY].whole, desired.texts[Kind.MEMORY])))
         or not delivered.readable <= desired.app_message_ids
         or any(key not in wanted for key in (*wire.declared, *wire.by_value))
         or any(desired.toolbox.offered.get(key, tool) != tool for key, tool in wire.offered.items())
     )
 
 
-def _without_removed_text(
-    before: Delivered, desired: Desired, caps: Capabilities, concessions: Concessions, caches: Caches
-) -> Concessions:
-    history, changes, counts = concessions.thinking.history, _changes(before.texts, desired), dict(before.removals)
+def _without_removed_text(before: Delivered, desired: Desired, concessions: Concessions, caches: Caches) -> Concessions:
+    history, counts = concessions.thinking.history, dict(before.removals)
+    changes = {kind: Change(kind, before.texts[kind], desired) for kind in TEXTS}
     kinds = [kind for kind in TEXTS if changes[kind].removals]
     parts = {kind: change.parts_widened() if kinds else change.parts_as_before() for kind, change in changes.items()}
     if desired.options.on_prompt_change == "auto":
@@ -67,7 +60,7 @@ def _without_removed_text(
         counts |= {str(kind): counts.get(kind, 0) + 1 for kind in kinds}
         # Only a user message clears a changing part, or lets us send again what a rewind takes back.
         paused = ending(history) != "open"
-        if kinds and not paused and (clean := _clean_start(history, changes, desired, caps, caches)):
+        if kinds and not paused and (clean := _clean_start(history, changes, desired, before.summarised, caches)):
             kept, earlier = clean
             concessions = concessions.rewind(kept, Cause.TEXT_REMOVED)
             parts = {kind: change.parts_beside(earlier.texts[kind].lasting) for kind, change in changes.items()}
@@ -77,19 +70,18 @@ def _without_removed_text(
 
 
 def _clean_start(
-    history: History, changes: _Changes, desired: Desired, caps: Capabilities, caches: Caches
+    history: History, changes: dict[Kind, Change], desired: Desired, summarised: Summarised, caches: Caches
 ) -> tuple[int, Delivered] | None:
     """How many updates, from the base on, hold nothing that is gone, and what they deliver. None if none can stay."""
-    updates = [item.update for item in history.updates]
-    summarised = summarised_in(history, updates[0], desired, caps)
     clean: Delivered | None = None
-    for count, update in enumerate(updates):
-        then = clean.after(update, summarised) if clean else replay([update], summarised, caches)
+    for count, (position, _, update) in enumerate(history.updates):
+        then = clean.after(update) if clean else replay([update], summarised, caches)
         new_texts = [kind for kind in TEXTS if not clean or then.texts[kind].lasting != clean.texts[kind].lasting]
         holds_text = any(changes[kind].takes_from(then.texts[kind].lasting) for kind in new_texts)
-        if holds_text or then.has_edit_scripts or not then.readable <= desired.app_message_ids:
+        may_quote = any(item.kind in TEXTS and isinstance(item.content, list) for item in update.messages)  # format 1
+        if holds_text or may_quote or not then.readable <= desired.app_message_ids:
             found = {name for turn in history.unusual.values() for name in turn.found_tools}  # they must stay defined
-            is_summarised = history.updates[count].position <= history.read_from
-            return (count, clean) if clean and not is_summarised and found <= clean.toolbox.declared.keys() else None
+            can_stay = clean and position > history.read_from and found <= clean.toolbox.declared.keys()
+            return (count, clean) if clean and can_stay else None
         clean = then
     return None

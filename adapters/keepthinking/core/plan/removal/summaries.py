@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import inf
 
 from ...api.capabilities import Capabilities
+from ...history.history import NOWHERE
 from ...prompt.edits import edits, removals
 from ...prompt.text import Text
 from ...prompt.values import MOST_WORDS
@@ -51,5 +52,8 @@ def _is_outdated(saw: Seen | None, texts: Mapping[Kind, str], desired: Desired, 
 
 
 def retired(concessions: Concessions) -> Concessions:
-    history = concessions.thinking.history.without_retirable_summaries()
+    history = concessions.thinking.history
+    content = {position: None for position, record in history.threshold_summaries.items() if record is None}
+    history = replace(history, summary=history.pruned_summary, summary_made_at=NOWHERE, threshold_summaries=content)
+    history = replace(history, summaries_were_retired=True)
     return replace(concessions, thinking=concessions.thinking.moved_to(history), summary=None, retired=True)
