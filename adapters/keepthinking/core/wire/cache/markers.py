@@ -53,11 +53,12 @@ def marked_tools(frozen: Mapping[str, Json], current: list[Json]) -> list[Json]:
 
 
 def split_system(system: str | list[Json], offsets: Sequence[int]) -> list[Json]:
-    """With a block ending at each of these offsets into its text, which stays the same."""
+    """With a block ending at each offset into its text, but for any that another prompt has put mid-line."""
     blocks, done = [], 0
     for block in as_blocks(system):
         text = block["text"]
-        cuts = [at - done for at in offsets if 0 < at - done < len(text) and text[at - done :].strip()]
+        inside = [at - done for at in offsets if 0 < at - done < len(text)]
+        cuts = [at for at in inside if text[at - 1] == "\n" and text[at:].strip()]
         *first, last = (text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
         blocks += [*({"type": "text", "text": piece} for piece in first), {**block, "text": last}]
         done += len(text)
