@@ -2,6 +2,7 @@
 
 import pytest
 
+from keepthinking.core.api.blocks import unsendable
 from keepthinking.core.repairs import content, refused, tools
 from keepthinking.core.repairs.content import text
 from keepthinking.core.repairs.refused import Fix
@@ -37,6 +38,20 @@ CASES = [
         result([found("a"), text("b")]),
         result([found("a"), {**found("b"), "source": "tool", "title": "Note"}]),
     ),
+    (
+        "mixed_search_results",
+        "user",
+        result([{"type": "search_result", "content": [text("a")]}, image()]),
+        result([text('{"content": [{"text": "a", "type": "text"}], "type": "search_result"}'), image()]),
+    ),
+    ("unsendable", "user", unsendable({"type": "audio", "data": b"a"}, "no"), text('{"data": "...", "type": "audio"}')),
+    (
+        "text_file",
+        "user",
+        {**file(b"a,b", "text/csv"), "type": "document"},
+        {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "a,b"}},
+    ),
+    ("call_input", "assistant", {**CALL, "input": '{"n": 1}'}, {**CALL, "input": {"n": 1}}),
     ("call_id", "assistant", {**CALL, "id": None}, {**CALL, "id": "call"}),
     ("tool_name", "reply", {**CALL, "name": "a.b"}, {**CALL, "name": "a_b_2e7336dc"}),
     (
@@ -100,5 +115,5 @@ def test_a_fix_finds_its_block_after_the_thinking_has_gone():
 def test_guesses_go_from_one_block_to_all_and_spare_the_question():
     blocks = [found for position in range(4) for found in refused.located(position, [text("a"), image(position)])]
     tries = refused.guesses("Could not process image", blocks, [], spared=3)
-    assert [[fix.position for fix in fixes] for fixes in tries] == [[2], [1], [0], [0, 1], [0, 1, 2]]
+    assert [[fix.position for fix in fixes] for fixes in tries] == [[2], [0], [1], [0, 1], [0, 1, 2]]
     assert refused.guesses("max_tokens: Field required", blocks, [], spared=3) == []

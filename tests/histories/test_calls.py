@@ -203,6 +203,20 @@ def test_async_calls_are_summarised_by_an_ordinary_call(start, api):
     assert (report.compacted, "All passed." in api.last.text, api.failed) == (5, True, [])
 
 
+def test_bind_tools_takes_the_tool_for_waiting(api):
+    apps.claude(api).bind_tools([tool("job"), WAIT]).invoke("Go.")
+    assert api.last.body["tools"][1].items() >= WAIT.items()
+
+
+def test_a_batch_item_with_async_tools_is_refused_before_it_is_queued(chat, api):
+    with pytest.raises(ValueError, match="batch takes no `wait` tool"):
+        chat.model.to_batch_item([chat.user("Go.")], tools=[tool("job"), WAIT])
+    params, betas = chat.model.to_batch_item([chat.user("Go.")])
+    requests = [{"custom_id": "a", "params": params | {"tools": [WAIT]}}]
+    batch = api.client().beta.messages.batches.create(requests=requests, betas=betas)
+    assert (batch.request_counts.errored, "Async tools" in api.last.error) == (1, True)
+
+
 def test_adding_the_tool_for_waiting_is_a_fresh_start(start, api):
     chat = start(tools=[tool("job")])
     chat.ask()

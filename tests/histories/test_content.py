@@ -1,12 +1,16 @@
 """No stored history fails for ever. Each kind of fault here is from public reports of the API's errors."""
 
+from contextlib import nullcontext
+
 import anthropic
 import pytest
+import requests
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from llama_index.core.base.llms import types as li
 
 from keepthinking import Compaction, ThinkingLostWarning
 from keepthinking.testing import FakeClaude, Fault, call, text, thinking
-from tests.chats import LangChainChat, tool
+from tests.chats import LangChainChat, LlamaIndexChat, tool
 from tests.histories.kit import assert_goes_on, calling, file, found, image, on_wire, png, replied, returned, said
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
@@ -16,6 +20,10 @@ PDF = file(b"%PDF-1.7", "application/pdf")
 
 def from_tool(*blocks):
     return lambda chat: [chat.user("Look."), chat.calling("c", "a"), returned(chat, "c", *blocks)]
+
+
+def from_user(*blocks):
+    return lambda chat: [said(chat, "user", text("Look."), *blocks), chat.assistant("So.")]
 
 
 def from_claude(*blocks):
@@ -57,6 +65,7 @@ FAULTS = {
     "a PNG called a JPEG": (from_tool(file(png(), "image/jpeg")), "image_type", 0),
     "image/jpg": (from_tool(file(b"\xff\xd8\xff\xe0 and so on", "image/jpg")), "image_type", 0),
     "text beside search results": (from_tool(found("Tea."), text("One hit.")), "mixed_search_results", 0),
+    "an image beside search results": (from_tool(found("Tea."), image()), "mixed_search_results", 0),
     "an SVG": (from_tool(file(b"<svg></svg>", "image/svg+xml")), "left_out", 1),
     "an error page saved as an image": (from_tool(file(b"<html>Not found</html>", "image/png")), "left_out", 1),
     "a full-page screenshot": (from_tool(image(1400, 9000)), "left_out", 1),
@@ -97,6 +106,22 @@ LANGCHAIN_ONLY = {
         0,
     ),
     "an unknown block in a result": (from_tool({"type": "sum", "sum": {"total": 42}}), "sent_as_text", 1),
+    "a row with a type in a result": (from_tool({"type": "order line", "total": 42}), "sent_as_text", 1),
+    "an empty search result": (from_tool(found("")), "sent_as_text", 1),
+    "rows in a result": (from_tool({"id": 7, "total": 42}), "unsendable", 0),
+    "audio from a tool": (from_tool({"type": "audio", "base64": "UklG", "mime_type": "audio/wav"}), "unsendable", 0),
+    "another provider's audio": (
+        from_user({"type": "input_audio", "input_audio": {"data": "UklG", "format": "wav"}}),
+        "unsendable",
+        0,
+    ),
+    "a path for an image's URL": (from_user({"type": "image_url", "image_url": {"url": "a.png"}}), "unsendable", 0),
+    "a CSV file": (from_user({"type": "file", "base64": "dG90YWwsNDI=", "mime_type": "text/csv"}), "text_file", 0),
+    "arguments as text": (
+        lambda c: [c.user("Look."), AIMessage([{**call("a"), "id": "c", "input": '{"n": 1}'}]), c.result("c", "Done.")],
+        "call_input",
+        0,
+    ),
     "cited and uncited documents": (
         from_tool(document(), document(citations={"enabled": True})),
         "citations_enabled",
@@ -124,9 +149,72 @@ def test_a_fault_that_only_langchain_can_store(api, fault):
     check(LangChainChat(api), *LANGCHAIN_ONLY[fault])
 
 
-def test_an_unknown_block_is_still_read(api):
-    check(LangChainChat(api), *LANGCHAIN_ONLY["an unknown block in a result"])
-    assert '"total": 42' in api.last.text
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("an unknown block in a result", '"total": 42'),
+        ("a row with a type in a result", '"total": 42'),
+        ("rows in a result", '{"id": 7, "total": 42}'),
+        ("a CSV file", "total,42"),
+        ("an image beside search results", "Tea."),
+    ],
+)
+def test_a_repaired_block_is_still_read(api, fault, words):
+    check(LangChainChat(api), *(FAULTS | LANGCHAIN_ONLY)[fault])
+    assert words in api.last.text
+
+
+@pytest.mark.parametrize("role", ["user", "tool"])
+@pytest.mark.parametrize("what", ["audio", "a spreadsheet", "no image", "a deleted file"])
+def test_a_block_that_llama_index_has_no_form_for(api, tmp_path, role, what):
+    (path := tmp_path / "upload.png").write_bytes(png())
+    block = {
+        "audio": li.AudioBlock(audio=b"RIFF", format="wav"),
+        "a spreadsheet": li.DocumentBlock(data=b"PK\xff\xfe"),
+        "no image": li.ImageBlock(image=b"<html>Not found</html>"),
+        "a deleted file": li.ImageBlock(path=path),
+    }[what]
+    path.unlink()
+    extra = {"tool_call_id": "c"} if role == "tool" else {}
+    message = li.ChatMessage(role=role, blocks=[li.TextBlock(text="The rest."), block], additional_kwargs=extra)
+    check(LlamaIndexChat(api), lambda c: [c.calling("c", "a")] * (role == "tool") + [message], "unsendable", 0)
+    assert ("The rest." in api.last.text, "left_out" in api.last.text) == (True, True)
+
+
+@pytest.mark.parametrize("status", [404, 503])
+def test_llama_index_leaves_out_a_link_only_if_it_is_gone(api, monkeypatch, status):
+    response = requests.Response()
+    response.status_code = status
+    monkeypatch.setattr(requests, "get", lambda *_, **__: response)
+    chat, block = LlamaIndexChat(api), li.ImageBlock(url="https://example.com/a.png")
+    with nullcontext() if status == 404 else pytest.raises(requests.HTTPError):
+        check(chat, lambda c: [li.ChatMessage(blocks=[block]), c.assistant("So.")], "unsendable", 0)
+
+
+def test_audio_in_the_question_is_an_error_until_another_follows(api):
+    chat = LangChainChat(api)
+    with pytest.raises(ValueError, match=r"Message 1 \(user\).*audio"):
+        chat.ask([text("Listen."), {"type": "audio", "base64": "UklG", "mime_type": "audio/wav"}])
+    assert (chat.ask("Never mind.").notices, "Listen." in api.last.text) == (("repaired:unsendable:0",), True)
+
+
+@pytest.mark.parametrize("platform", ["api", "bedrock"])
+@pytest.mark.parametrize("lifetimes", [["5m"] * 7, ["5m", "1h"] * 3], ids=["too many", "out of order"])
+def test_an_application_that_marks_each_question(kind, platform, lifetimes):
+    chat = kind(api := FakeClaude(platform=platform), tools=[tool("a", cache_control={"type": "ephemeral"})])
+    for lifetime in lifetimes:
+        marker = {"cache_control": {"type": "ephemeral", "ttl": lifetime}}
+        ours = chat.name == "langchain"
+        chat.messages.append(
+            chat.user([text("Go.", **marker)]) if ours else li.ChatMessage("Go.", additional_kwargs=marker)
+        )
+        api.script("So.")
+        report = chat.step()
+    assert report.notices == (f"repaired:cache_markers:{len(chat.messages) - 2}",)
+    # A hit on a short entry doesn't count if a later, long one misses.
+    assert report.cache_read_tokens == api.requests[-3 if "1h" in lifetimes else -2].input_tokens
+    assert "cache_control" in api.last.body["tools"][0]
+    assert_goes_on(chat, kept=len(lifetimes))
 
 
 def test_half_an_emoji_in_the_prompt_or_a_tool(start, api):
@@ -165,6 +253,47 @@ def test_only_the_dead_url_goes_though_the_error_doesnt_say_which(api):
         assert chat.ask().notices == ("repaired:left_out:2",)
     assert_goes_on(chat, kept=2)
     assert [block["source"]["url"] for block in on_wire(api.last, "image")] == [urls[0], urls[2]]
+
+
+@pytest.mark.parametrize(("dead", "left"), [([0], 9), ([5], 9), ([0, 1], 8), ([0, 1, 2], 6)])
+def test_links_that_expire_take_few_others_with_them(api, dead, left):
+    chat, urls = LangChainChat(api), [f"https://example.com/{n}.png" for n in range(10)]
+    for url in urls:
+        chat.messages += from_user({"type": "image", "url": url})(chat)
+    api.dead_urls.update(urls[n] for n in dead)
+    chat.ask()
+    assert_goes_on(chat, kept=1)
+    assert len(on_wire(api.last, "image")) == left
+
+
+def test_a_download_that_fails_once_loses_nothing(api):
+    chat = LangChainChat(api)
+    chat.ask([{"type": "image", "url": "https://example.com/a.png"}])
+    report = chat.ask("And?", Fault(400, "The request timed out while trying to download the file."), "So.")
+    assert (report.kept, report.notices, len(on_wire(api.last, "image"))) == (1, (), 1)
+
+
+def test_only_the_files_that_are_no_images_go(chat, api):
+    for n in range(10):
+        chat.messages += from_user(file(b"<html>Not found</html>", "image/png") if n in (1, 5) else image(n + 1))(chat)
+    assert (chat.ask().retries, len(on_wire(api.last, "image"))) == (1, 8)
+
+
+@pytest.mark.parametrize("platform", ["api", "bedrock"])
+def test_a_wrong_guess_is_taken_back(kind, platform):
+    chat = kind(api := FakeClaude(platform=platform))
+    for n in range(3):
+        chat.messages += from_user(image(n + 1))(chat)
+    report = chat.ask("And?", *[Fault(400, "Could not process image")] * 2, "So.")
+    assert (report.notices[-1], len(on_wire(api.last, "image"))) == ("repaired:left_out:0", 2)
+    assert "request_id" not in api.last.text
+
+
+def test_an_error_that_points_to_the_documentation_isnt_about_a_document(chat, api):
+    chat.messages += from_user(PDF)(chat)
+    with pytest.raises(anthropic.BadRequestError) as raised:
+        chat.ask("And?", Fault(400, "This is not allowed. See the documentation."), "So.")
+    assert "about message" not in str(raised.value)
 
 
 def test_a_deleted_file(api):
@@ -220,6 +349,53 @@ def test_a_result_larger_than_the_window(kind, answered, background):
     summaries = sum(seen.kind == "compaction" for seen in api.requests)
     assert_goes_on(chat, kept=api.last.thinking_kept + 1)
     assert ("START1" in api.last.text, sum(seen.kind == "compaction" for seen in api.requests)) == (True, summaries)
+
+
+HUGE = {
+    "many rows": [[text(f"START{n} " + "word " * 40) for n in range(1_000)]],
+    "a heading and a body": [[text("A heading."), text("START1 " + "word " * 40_000), image()]],
+    "many results": [[text(f"START{n} " + "word " * 400)] for n in range(60)],
+    "a search result": [[found("START1 " + "word " * 40_000)]],
+    "many search results": [[found(f"START{n} " + "word " * 200) for n in range(200)]],
+}
+
+
+@pytest.mark.parametrize("shape", HUGE)
+def test_results_of_any_shape_that_are_larger_than_the_window(kind, shape):
+    api = FakeClaude(window=20_000)
+    chat = kind(api, tools=[tool("a")], compaction=Compaction(), capabilities={"window": 20_000})
+    chat.ask("Read it.", [call("a") for _ in HUGE[shape]])
+    calls = chat.calls(chat.messages[-1])
+    chat.messages += [returned(chat, id_, *blocks) for (id_, _), blocks in zip(calls, HUGE[shape], strict=True)]
+    assert chat.ask().notices[0] == "repaired:shortened:2"
+    chat.save_and_load()
+    assert_goes_on(chat, kept=2)
+    assert ("START1 " in api.last.text, "too long to send" in api.last.text) == (True, True)
+
+
+def test_a_block_is_cut_the_same_way_when_it_takes_several_rounds(kind):
+    chat = kind(api := FakeClaude(window=20_000), compaction=Compaction())
+    chat.messages += from_tool(*[text(f"Row {n} " + "word " * 40) for n in range(1_000)])(chat)
+    too_long = Fault(400, "prompt is too long: 21000 tokens > 20000 maximum")
+    api.rule = lambda seen: too_long if seen.text.count("Row ") > 60 else "So."
+    chat.messages.append(chat.user("And?"))
+    chat.step()
+    assert_goes_on(chat, kept=1)
+    assert 10 < api.last.text.count("Row ") < 60
+
+
+def test_what_a_summary_can_take_whole_isnt_cut(kind):
+    chat = kind(FakeClaude(window=20_000), compaction=Compaction(), capabilities={"window": 20_000})
+    chat.messages += [*from_tool(text("word " * 40_000))(chat), chat.assistant("So.")]
+    chat.messages += from_user(text("word " * 2_000))(chat) * 2
+    assert [notice for notice in chat.ask().notices if "repaired" in notice] == ["repaired:shortened:2"]
+
+
+def test_without_compaction_the_error_names_a_result_that_fills_the_window(kind):
+    chat = kind(FakeClaude(window=20_000))
+    chat.messages += from_tool(text("word " * 40_000))(chat)
+    with pytest.raises(anthropic.BadRequestError, match=r"too long.* message 3 \(user\)"):
+        chat.ask()
 
 
 def test_nothing_is_cut_because_a_summary_failed_once(kind):

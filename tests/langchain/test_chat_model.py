@@ -155,13 +155,18 @@ async def test_a_stalled_stream_times_out(api):
     ("message", "words"),
     [
         (FunctionMessage("Rain.", name="weather"), "Message 1 is a FunctionMessage"),
-        (HumanMessage([{"words": "Hello."}]), r"Message 1 \(human\) .* type"),
         (AIMessage([{"type": "tool_use", "name": "weather"}]), r"Message 1 \(ai\) .* lacks 'id'"),
     ],
 )
 def test_a_bad_message_is_named(api, message, words):
     with pytest.raises(ValueError, match=words):
         claude(api).invoke([HumanMessage("Hello."), message, HumanMessage("Go on.")])
+    assert api.requests == []
+
+
+def test_a_bad_question_is_named(api):
+    with pytest.raises(ValueError, match=r"Message 1 \(user\) .* type"):
+        claude(api).invoke([HumanMessage("Hello."), HumanMessage([{"words": "Hello."}])])
     assert api.requests == []
 
 

@@ -201,7 +201,7 @@ def test_converse_blocks_that_the_application_wrote(api):
 @pytest.mark.parametrize("typed", [{}, {"type": "document"}])
 def test_a_file_that_only_converse_reads_is_an_error(api, typed):
     sheet = {"document": {"format": "xlsx", "name": "Prices", "source": {"bytes": b"PK"}}}
-    with pytest.raises(ValueError, match=r"Message 0 \(human\) has content that can't be sent: .*xlsx"):
+    with pytest.raises(ValueError, match=r"Message 0 \(user\) can't be sent: .*xlsx"):
         by_recipe().invoke([HumanMessage([sheet | typed])])
 
 

@@ -22,7 +22,7 @@ from weakref import WeakKeyDictionary
 
 from .api import capabilities, pauses, usage
 from .api.blocks import after_fallback
-from .api.content import Json, without
+from .api.content import Json, as_blocks, without
 from .api.errors import Problem, classify
 from .api.params import forced_choice, has_threshold, with_edit, with_output_tool
 from .api.stream import Assembler
@@ -56,7 +56,7 @@ from .wire.drops import mismatch_cause, read_drops
 from .wire.reply import View, record_of, report_of
 from .wire.request import Request, build
 
-_MOST_RETRIES = 24  # each gives up a feature, some thinking or some content, so this is only a backstop
+_MOST_RETRIES = 32  # each gives up a feature, some thinking or some content, so this is only a backstop
 _NOT_ONLY_TEXT = ("tools", "mcp_servers", "context_management", "fallbacks")
 _COUNTED = (
     "model", "messages", "system", "tools", "tool_choice", "thinking", "context_management", "mcp_servers",
@@ -224,7 +224,11 @@ class Call:
 
     def batch_request(self) -> Request:
         """A batch item can't be retried, so it carries the setting of a retry, unless a loss is to be an error."""
-        return self.request("drop_block" if self._options.on_mismatch == "recover" else None, in_batch=True)
+        request = self.request("drop_block" if self._options.on_mismatch == "recover" else None, in_batch=True)
+        blocks = (block for message in request.params["messages"] for block in as_blocks(message["content"]))
+        if self._last[1].delivered.toolbox.can_wait or any("status" in b for b in blocks if b["type"] == "tool_result"):
+            raise ValueError("A batch takes no `wait` tool and no result with a status. Make an ordinary call.")
+        return request
 
     def count_request(self) -> Json:
         """The arguments of `messages.count_tokens`. Counting loses nothing, so it never fails over a mismatch."""

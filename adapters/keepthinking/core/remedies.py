@@ -1,20 +1,24 @@
 """What to change after an error, so that the next attempt can succeed."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from .api.errors import TOO_BIG, Fault, Problem, classify, complaint, message_in
 from .api.params import caller_binding
 from .compaction.runner import too_big
 from .history.history import NOWHERE, History
+from .history.turn import Turn
 from .plan.concessions import Compacting, Concessions, Guessing
 from .plan.plan import Plan
+from .records.record import Position
 from .repairs import refused
 from .repairs.refused import Fix, Located
 from .report import Cause
 from .wire.drops import mismatch_cause
 from .wire.request import Request
 
-_CAREFUL_ROUNDS = 12  # after so many guesses in one call, each error takes all its suspects
+_REFUSED = (400, 404, 422)
+_CAREFUL_ROUNDS = 20  # after so many guesses in one call, each error takes all its suspects
 
 
 def remedy(error: BaseException, request: Request, plan: Plan) -> Concessions | None:
@@ -61,7 +65,7 @@ def _question_in(history: History) -> int:
 
 
 def _without_refused_content(error: BaseException, request: Request, plan: Plan) -> Concessions | None:
-    if getattr(error, "status_code", None) not in (400, 404, 422) or plan.desired.options.on_mismatch == "monitor":
+    if getattr(error, "status_code", None) not in _REFUSED or plan.desired.options.on_mismatch == "monitor":
         return None
     concessions, message, last = plan.concessions, message_in(error), plan.concessions.guessing
     if last and last.error == message and last.before.summary is concessions.summary:
@@ -87,14 +91,20 @@ def _guesses(message: str, request: Request, plan: Plan) -> list[list[Fix]]:
     return refused.guesses(message, blocks, refused.inside(path, blocks), _question_in(plan.history))
 
 
+def _taking_room(history: History, fault: Fault) -> Iterable[tuple[Position, Turn]]:
+    """The turns before a threshold summary are sent, but cost no tokens."""
+    return history.between(history.start if fault.problem == Problem.TOO_MANY_BYTES else history.read_from, history.end)
+
+
 def _with_large_blocks_cut(fault: Fault, plan: Plan) -> Concessions | None:
     """Compaction hasn't made room, because it can't part a block, nor a call from its result."""
     progress, in_bytes = plan.concessions.compacting, fault.problem == Problem.TOO_MANY_BYTES
     if progress.error and not progress.error.endswith((" 400", " 413")):
         return None  # a summary may work next time, and nothing need be cut
     limit = plan.caps.body_limit if in_bytes else fault.limits.get("window", plan.caps.window)
-    blocks = [found for found in _blocks_in(plan.history) if found.position != _question_in(plan.history)]
-    if not (fixes := refused.for_size(blocks, limit, in_bytes=in_bytes)):
+    question = _question_in(plan.history)
+    turns = [(at, turn.role, turn.blocks) for at, turn in _taking_room(plan.history, fault) if at != question]
+    if not (fixes := refused.for_size(turns, limit, in_bytes=in_bytes)):
         return None
     again = replace(Compacting(), usage=progress.usage, overflowed=True, limits=fault.limits)
     return replace(plan.concessions.with_fixes(fixes), compacting=again if progress.error else progress)
@@ -102,11 +112,17 @@ def _with_large_blocks_cut(fault: Fault, plan: Plan) -> Concessions | None:
 
 def culprit(error: BaseException, request: Request, plan: Plan) -> str:
     """Says which of the application's messages an error is about. Its own path counts ours, and merges neighbours."""
-    if getattr(error, "status_code", None) not in (400, 404, 422) or classify(error, request):
+    history, fault, found = plan.history, classify(error, request), []
+    if fault and fault.problem in (Problem.TOO_MANY_TOKENS, Problem.TOO_MANY_BYTES):
+        in_tokens = fault.problem == Problem.TOO_MANY_TOKENS
+        sizes = {at: turn.size.tokens if in_tokens else turn.size.bytes for at, turn in _taking_room(history, fault)}
+        total = sum(sizes.values()) + plan.desired.base_tokens
+        found = [at for at, size in sizes.items() if size > total / 2]
+    elif not fault and getattr(error, "status_code", None) in _REFUSED:
+        message, blocks = complaint(message_in(error)), _blocks_in(history)
+        pointed = refused.inside(refused.along_path(message, request.params), blocks)
+        suspects = next(filter(None, refused.guesses(message, blocks, pointed, NOWHERE)), pointed)
+        found = [Position(at.position) for at in suspects]
+    if not found:
         return ""
-    message, blocks = complaint(message_in(error)), _blocks_in(plan.history)
-    pointed = refused.inside(refused.along_path(message, request.params), blocks)
-    suspects = [fix.position for fixes in refused.guesses(message, blocks, pointed, NOWHERE)[:1] for fix in fixes]
-    if not (found := suspects or [at.position for at in pointed]):
-        return ""
-    return f" This seems to be about message {plan.history.index(found[-1])} ({plan.history.turn(found[-1]).role})."
+    return f" This seems to be about message {history.index(found[-1])} ({history.turn(found[-1]).role})."

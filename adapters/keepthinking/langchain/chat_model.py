@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnablePassthrough
 from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, Tool
 from langgraph.runtime import get_runtime
 from pydantic import ConfigDict
 
@@ -170,6 +170,7 @@ class ChatAnthropic(upstream.StockModel, Settings):
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
         """As the stock method, but a forced `tool_choice` stays when thinking is on."""
+        tools = list(map(_passed_through, tools))
         if not (self.thinking and kwargs.get("tool_choice")) or self.on_mismatch == "monitor":
             return super().bind_tools(tools, **kwargs)
         return self.bind(**cast(Any, self.model_copy(update={"thinking": None}).bind_tools(tools, **kwargs)).kwargs)
@@ -218,6 +219,13 @@ class ChatAnthropic(upstream.StockModel, Settings):
             arguments = cast(Any, self.bind_tools(tools, **arguments)).kwargs
         stop = arguments.pop("stop", None)
         return self._prepare(self._to_messages(input), stop, arguments)
+
+
+def _passed_through(tool: Any) -> Any:
+    """The stock method fails on a tool of the API's that it doesn't know, such as `wait`. Their types end in a date."""
+    if isinstance(tool, dict) and str(tool.get("type"))[-8:].isdigit():
+        return Tool(tool["type"], None, "", extras={"provider_tool_definition": tool})
+    return tool
 
 
 def _unparsed(failed: Json) -> Json:

@@ -20,6 +20,7 @@ _ROLES = {
     "human": "user", "HumanMessageChunk": "user", "user": "user",
     "assistant": "assistant", "ai": "assistant",
 }  # fmt: skip
+_MALFORMED = (KeyError, ValueError, TypeError, AttributeError)
 _V1_ONLY = (
     "reasoning", "tool_call", "tool_call_chunk", "invalid_tool_call", "server_tool_call", "server_tool_call_chunk",
     "server_tool_result", "non_standard",
@@ -56,9 +57,8 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
             turns.append(_to_turn(data))
         except RecursionError:
             raise ValueError(f"Message {index} ({kind}) is nested too deeply to be sent as JSON.") from None
-        except (KeyError, ValueError, TypeError, AttributeError) as error:
-            reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"Message {index} ({kind}) has content that can't be sent: {reason}") from error
+        except _MALFORMED as error:
+            raise ValueError(f"Message {index} ({kind}) has content that can't be sent: {_reason(error)}") from error
     return turns
 
 
@@ -73,6 +73,15 @@ def _convert(data: tuple[Any, ...]) -> Turn:
     role, content, *rest = data
     if role == "assistant":
         return _assistant(content, *rest)
+    try:
+        return _from_application(role, content, rest)
+    except _MALFORMED:
+        if role == "system" or not isinstance(content, list):
+            raise
+        return _from_application(role, list(map(_or_stand_in, content)), rest)
+
+
+def _from_application(role: Any, content: Any, rest: list[Any]) -> Turn:
     content = converse.from_application(content)
     if role == "tool":
         return Turn.of("user", _result(content, *rest))
@@ -80,6 +89,19 @@ def _convert(data: tuple[Any, ...]) -> Turn:
         return Turn.of(role, content, rest[0])
     message = SystemMessage(content) if role == "system" else HumanMessage(content)
     return Turn.of(role, upstream.content_of(message), rest[0], fields=rest[1])
+
+
+def _or_stand_in(block: Any) -> Any:
+    try:
+        _from_application("user", [block], [None, None])
+    except _MALFORMED as error:
+        made_up = str(block.get("id")).startswith("lc_")  # LangChain gives some blocks a new id on each call
+        return rules.unsendable(without(block, "id") if made_up else block, _reason(error))
+    return block
+
+
+def _reason(error: Exception) -> str:
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)
 
 
 _to_turn = Converter(_convert, lambda turn: turn.weight)

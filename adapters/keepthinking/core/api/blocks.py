@@ -16,6 +16,8 @@ _NOT_RUN = re.compile(rf"(?s)(.*?)(?:(__unfinished)|__means_(.+))?{UNAVAILABLE}\
 PAUSE = "keepthinking_pause"
 """The type of the block that marks a pause in a stored reply. It is never sent."""
 
+UNSENDABLE = "keepthinking_unsendable"
+
 CHANGES = ("tool_addition", "tool_removal")
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _IMAGE_CHARACTERS = 6_400  # a full-size image costs about 1,600 tokens
@@ -37,6 +39,11 @@ def is_signed(summary: Json) -> bool:
 
 def unsigned_summary(text: str) -> Json:
     return {"type": "compaction", "content": text}
+
+
+def unsendable(block: Json, why: object) -> Json:
+    """An adapter's stand-in for a block that has no form in the API. It is an error in the question, and else text."""
+    return {"type": UNSENDABLE, "block": block, "why": str(why)}
 
 
 def tool_changes(blocks: Iterable[Json]) -> list[Json]:

@@ -57,7 +57,9 @@ class Sent:
 
 
 def message_in(error: BaseException) -> str:
-    return str(getattr(error, "api_message", None) or error)  # Bedrock's errors have none
+    """Without the request's id, so that the same fault gives the same text. Bedrock has an envelope of its own."""
+    body = getattr(error, "body", None)
+    return str(getattr(error, "api_message", None) or (isinstance(body, dict) and body.get("message")) or error)
 
 
 def classify(error: BaseException, sent: Sent) -> Fault | None:

@@ -46,6 +46,8 @@ class Turn:
     """Apart from open server calls."""
     repairs: tuple[str, ...] = ()
     """The rules that have changed its blocks."""
+    unsendable: str = ""
+    """Why one of its blocks has no form in the API."""
     declined_calls: Collection[str] = ()
     """Made by a model that then handed over to a server-side fallback."""
     open_server_calls: tuple[str, ...] = ()
@@ -143,6 +145,7 @@ def _rare_facts(blocks: list[Json], given: list[Json], repairs: tuple[str, ...])
         "needs_care": bool(open_calls or any(call.get("toolset_name") for call in calls)),
         "ends_in_thinking": bool(ending) and rules.is_thinking(ending[-1]),
         "repairs": repairs,
+        "unsendable": next((block["why"] for block in given if block.get("type") == rules.UNSENDABLE), ""),
         "declined_calls": declined - {call["id"] for call in calls},
         "open_server_calls": open_calls,
         "found_tools": found,
@@ -175,12 +178,17 @@ def identify(role: Role, blocks: list[Json]) -> tuple[bytes, list[str], list[int
 
 
 def require_question(turns: Sequence[Turn]) -> None:
-    """An empty message isn't sent, and the API would take the reply before it for a prefill."""
+    """An empty message isn't sent, and the API would take the reply before it for a prefill.
+
+    An answer without part of the question would be wrong too.
+    """
     empty = None
     for index in reversed(range(len(turns))):
         turn = turns[index]
         if turn is EMPTY or (turn.role == "user" and all(map(is_blank, turn.blocks))):
             empty = index if empty is None else empty
+        elif turn.role == "user" and turn.unsendable and not turn.results:
+            raise ValueError(f"Message {index} (user) can't be sent: {turn.unsendable}")
         elif turn.role == "user" or turn.calls or turn.open_server_calls:
             return
         elif turn.role == "assistant":

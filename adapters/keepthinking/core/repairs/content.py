@@ -2,12 +2,13 @@
 
 import json
 import re
+from base64 import b64decode
 from collections.abc import Callable
 from math import isfinite
 from typing import Any, Literal
 
-from ..api.blocks import CHANGES, is_thinking
-from ..api.content import SURROGATE, Json, as_blocks, is_blank, is_json, unmarked, without
+from ..api.blocks import CHANGES, UNSENDABLE, is_thinking
+from ..api.content import SURROGATE, Json, as_blocks, is_blank, is_json, tool_input, unmarked, without
 from .tools import is_legal, legal_name, sendable
 
 Place = Literal["system", "user", "assistant", "reply", "skip"]
@@ -26,7 +27,12 @@ def text(words: str) -> Json:
 
 def as_text(block: Json) -> Json:
     """All that Claude could read of a block that can't be sent."""
-    return text(_ENCODED.sub("...", json.dumps(unmarked(block), ensure_ascii=False, sort_keys=True, default=str)))
+    words = json.dumps(unmarked(block), ensure_ascii=False, sort_keys=True, default=_without_bytes)
+    return text(_ENCODED.sub("...", words))
+
+
+def _without_bytes(value: object) -> str:
+    return "..." if isinstance(value, bytes) else str(value)
 
 
 def _encodable(value: Any) -> Any:
@@ -37,6 +43,11 @@ def _encodable(value: Any) -> Any:
     if isinstance(value, str):
         return SURROGATE.sub("?", value)  # as LangGraph's checkpointers store it
     return str(value) if isinstance(value, float) and not isfinite(value) else value
+
+
+def unsendable(block: Json, place: Place) -> Json:
+    """What the adapter found no form for, such as audio or a file that is gone."""
+    return as_text(block["block"]) if block.get("type") == UNSENDABLE else block
 
 
 def invalid_json(block: Json, place: Place) -> Json:
@@ -65,15 +76,33 @@ def image_type(block: Json, place: Place) -> Json:
     if not isinstance(source, dict) or not isinstance(data := source.get("data"), str):
         return block
     data = data.partition(",")[2] if data.startswith("data:") else data
-    kind = next((kind for start, kind in _IMAGE_STARTS.items() if data.startswith(start)), None)
+    kind = image_type_of(data)
     return {**block, "source": {**source, "media_type": kind, "data": data}} if kind else block
 
 
+def image_type_of(data: str) -> str | None:
+    return next((kind for start, kind in _IMAGE_STARTS.items() if data.startswith(start)), None)
+
+
+def text_file(block: Json, place: Place) -> Json:
+    """Only a PDF can go as bytes. A CSV file or the like has to go as text."""
+    source = block.get("source") if block.get("type") == "document" else None
+    if not isinstance(source, dict) or source.get("type") != "base64" or source.get("media_type") == "application/pdf":
+        return block
+    try:
+        words = b64decode(source.get("data") or "").decode()
+    except ValueError:
+        return block
+    return {**block, "source": {"type": "text", "media_type": "text/plain", "data": words}}
+
+
 def mixed_search_results(block: Json, place: Place) -> Json:
-    """Beside search results, a tool's result can have no text."""
+    """Beside search results, a tool's result can have nothing else."""
     content = as_blocks(block.get("content")) if block.get("type") == "tool_result" else []
     if (found := next((item for item in content if item.get("type") == "search_result"), None)) is None:
         return block
+    if any(item["type"] not in ("text", "search_result") for item in content):
+        return {**block, "content": [as_text(b) if b["type"] == "search_result" else b for b in content]}
     like = without(found, "cache_control") | {"source": "tool", "title": "Note"}
     return {**block, "content": [like | {"content": [b]} if b["type"] == "text" else b for b in content]}
 
@@ -100,6 +129,12 @@ def call_id(block: Json, place: Place) -> Json:
     return {**block, key: "call"} if key and not block.get(key) else block
 
 
+def call_input(block: Json, place: Place) -> Json:
+    """A front end may store the arguments as text."""
+    is_call = block.get("type") == "tool_use"
+    return {**block, "input": tool_input(block.get("input"))} if is_call else block
+
+
 def tool_name(block: Json, place: Place) -> Json:
     """Whatever names a tool uses the name that it has on the wire."""
     kind = block.get("type")
@@ -115,8 +150,8 @@ def tool_name(block: Json, place: Place) -> Json:
 
 
 RULES: tuple[Callable[[Json, Place], Json | None], ...] = (
-    invalid_json, blank_text, foreign_reasoning, wrong_role, image_type, error_result, mixed_search_results, call_id,
-    tool_name,
+    unsendable, invalid_json, blank_text, foreign_reasoning, wrong_role, image_type, text_file, error_result,
+    mixed_search_results, call_id, call_input, tool_name,
 )  # fmt: skip
 
 
@@ -130,6 +165,7 @@ def is_ordinary(blocks: list[Json], role: str) -> bool:
             sound = type(words) is str and words and not words.isspace() and "status" not in block
         elif kind == "tool_use":
             sound = is_legal(block["name"]) and block["id"] and "toolset_name" not in block
+            sound = sound and type(block.get("input")) is dict
         else:
             sound = kind in ("text", "thinking")
         if not sound or "cache_control" in block:

@@ -6,15 +6,17 @@ a refused request is free. The fixes that work are kept in the reply's record, a
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import count
+from functools import partial
+from itertools import accumulate, count, groupby
 from typing import Any, NamedTuple
 
 from ..api.blocks import flattened, is_summary, is_thinking, measure
-from ..api.content import Json, text_of, without
+from ..api.content import Json, without
 from ..api.errors import MANY_IMAGES
-from .content import as_text, rewritten, text
+from .content import as_text, image_type_of, rewritten, text
 
-_ONE_BY_ONE = 4
+_ONE_BY_ONE = 8
+_NEVER_AS_TEXT = ("text", "tool_use", "tool_result")
 _CUT = "\n\n(The rest of this was left out, because it was too long to send.)"
 
 
@@ -36,8 +38,19 @@ def _left_out(block: Json, why: str) -> Json:
 
 
 def _shortened(block: Json, length: int) -> Json:
+    """About the first `length` characters of the block, and a note."""
+    if _source(block, "type") == "text":
+        return {**block, "source": {**block["source"], "data": block["source"]["data"][:length] + _CUT}}
+    if block["type"] not in ("text", "tool_result", "search_result"):
+        return text(f"(This {block['type']} block and any others here were left out, as too large to send.)")
     field = "text" if block["type"] == "text" else "content"
-    return {**block, field: block[field][:length] + _CUT}
+    if isinstance(block.get(field), str):
+        return {**block, field: block[field][:length] + _CUT}
+    for index, item in enumerate(block.get(field) or ()):
+        if (size := measure([item]).bytes) > length:
+            return {**block, field: [*block[field][:index], _shortened(item, length)]}
+        length -= size
+    return block
 
 
 _EDITS: dict[str, Callable[[Json, Any], Json]] = {
@@ -70,12 +83,14 @@ def located(position: int, blocks: list[Json]) -> list[Located]:
 
 
 def fixed(blocks: list[Json], fixes: Sequence[Fix]) -> list[Json]:
-    def change(number: int, block: Json) -> Json:
-        for fix in fixes:
-            block = _EDITS[fix.how](block, fix.detail) if fix.block == number else block
-        return block
+    """One after another, because a fix counts the blocks that those before it have left."""
+    for fix in fixes:
+        blocks = numbered(blocks, partial(_edited, fix))
+    return blocks
 
-    return numbered(blocks, change)
+
+def _edited(fix: Fix, number: int, block: Json) -> Json:
+    return _EDITS[fix.how](block, fix.detail) if number == fix.block else block
 
 
 class Refusal(NamedTuple):
@@ -98,20 +113,21 @@ def _is_web_search(block: Json, _: str) -> bool:
     return block["type"] == "web_search_tool_result" or (block["type"], block.get("name")) == _SEARCH_CALL
 
 
+_DOWNLOAD = r"(?i)download|\burl\b|robots"
 _SEARCH_CALL = ("server_tool_use", "web_search")
 REFUSALS = (
     Refusal(r"or disabled on all\W+(\w+)", _is_uncited, "citations_enabled"),
     Refusal(r"messages\.\S+\.(\w+): Extra inputs", lambda b, name: name in b, "field_removed"),
     Refusal(r"(?i)citation|document index", lambda b, _: b["type"] == "text" and "citations" in b, "field_removed"),
-    Refusal(r"Input tag '(\w+)'", lambda b, kind: b["type"] == kind, "sent_as_text"),
+    Refusal(r"Input tag '([^']+)'", lambda b, kind: b["type"] == kind, "sent_as_text"),
     Refusal(r"compaction`?[ _](?:block|signature|content|tool_changes)", lambda b, _: is_summary(b), "sent_as_text"),
     Refusal(r"(?:srv|mcp)toolu_\w+", lambda b, id_: id_ in (b.get("id"), b.get("tool_use_id")), "sent_as_text"),
     Refusal(r"encrypted_content", _is_web_search),  # it opens only for the account that searched
     Refusal(r"\bfile_\w+", lambda b, id_: id_ in (b.get("file_id"), _source(b, "file_id"))),
-    Refusal(MANY_IMAGES, lambda b, _: b["type"] == "image", all_at_once=False),
-    Refusal(r"(?i)download|\burl\b|robots", lambda b, _: _source(b, "url"), all_at_once=False),
+    Refusal(MANY_IMAGES, lambda b, _: b["type"] == "image"),
+    Refusal(_DOWNLOAD, lambda b, _: _source(b, "url"), all_at_once=False),
     Refusal(r"(?i)image", lambda b, _: b["type"] == "image", all_at_once=False),
-    Refusal(r"(?i)pdf|document", lambda b, _: b["type"] == "document", all_at_once=False),
+    Refusal(r"(?i)pdf|document(?!ation)", lambda b, _: b["type"] == "document", all_at_once=False),
 )
 
 
@@ -124,7 +140,7 @@ def guesses(error: str, blocks: Sequence[Located], pointed_at: Sequence[Located]
         suspects = [at for at in blocks if refusal.suspects(at.block, named)]
         if not suspects:
             continue
-        pointed = [at for at in pointed_at if at in suspects]
+        pointed = [at for at in pointed_at if at in suspects][-1:] or [at for at in suspects if _is_no_image(at.block)]
         suspects = [at for at in suspects if at.position != spared or how in LOSSLESS]
         if refusal.error == MANY_IMAGES:  # the oldest half, then three quarters, so that this is seldom needed again
             groups = [
@@ -132,30 +148,63 @@ def guesses(error: str, blocks: Sequence[Located], pointed_at: Sequence[Located]
             ]
         elif refusal.all_at_once:
             groups = [suspects]
-        elif any(at.position == spared for at in pointed):
-            groups = []
         else:
-            newest = [at for at in suspects if at.position == suspects[-1].position]
-            singles = [[at] for at in reversed(suspects[-_ONE_BY_ONE:])]
-            groups = [pointed[:_ONE_BY_ONE][-1:], *singles, newest, suspects[: -len(newest)], suspects]
+            groups = _likeliest_first(suspects, pointed, spared)
         field = named if match.lastindex else "citations"
         detail = {"left_out": re.sub(r".*messages\.\S+: ", "", error)[:200], "field_removed": field}.get(how, "")
         tries = [tuple(Fix(at.position, at.number, how, detail) for at in group) for group in groups if group]
-        return list(map(list, dict.fromkeys(tries)))
+        as_it_is = [()] * (refusal.error == _DOWNLOAD)  # a download may fail only once
+        return list(map(list, dict.fromkeys([*as_it_is, *tries])))
+    # Whatever else is wrong with the block that the error points at, Claude can read it as text.
+    others = [at for at in pointed_at if at.position != spared and at.block["type"] not in _NEVER_AS_TEXT]
+    if others and others == pointed_at and re.search(r"messages\.\d+\.content\.\d", error):
+        return [[Fix(at.position, at.number, "sent_as_text") for at in others]]
     return []
 
 
-def for_size(blocks: Sequence[Located], limit: int, *, in_bytes: bool) -> list[Fix]:
-    """Cut down the blocks that each take a large share of the `limit`, in tokens or bytes, to a quarter in all."""
-    leaves = [at for at in blocks if not isinstance(at.block.get("content"), list) and "input" not in at.block]
-    large = [at for at in leaves if measure([at.block])[not in_bytes] > limit // 32]
+def _is_no_image(block: Json) -> bool:
+    return block["type"] == "image" and isinstance(data := _source(block, "data"), str) and not image_type_of(data)
+
+
+def _likeliest_first(suspects: list[Located], pointed: list[Located], spared: int) -> list[list[Located]]:
+    """A damaged file shows when it is new, and links expire from the oldest on."""
+    if any(at.position == spared for at in pointed):
+        return []
+    newest = [at for at in suspects if at.position == suspects[-1].position]
+    singles = [[at] for at in [*suspects[-1:], *suspects[:1], *reversed(suspects[-_ONE_BY_ONE:])]]
+    oldest = [suspects[: 2**n] for n in range(1, len(suspects).bit_length())]
+    return [pointed, *singles, *sorted([newest, *oldest, suspects[: -len(newest)], suspects], key=len)]
+
+
+def for_size(turns: Sequence[tuple[int, str, list[Json]]], limit: int, *, in_bytes: bool) -> list[Fix]:
+    """Cut what no summary can part down to a quarter of the `limit`, in tokens or bytes.
+
+    That is a reply, or all that the user and the tools say between two replies.
+    `turns` has each one's position, role and blocks.
+    """
+    parts = [
+        [(at, measure([at.block])[not in_bytes]) for position, _, blocks in run for at in _outermost(position, blocks)]
+        for _, run in groupby(turns, key=lambda turn: turn[1])
+    ]
+    totals = [sum(size for _, size in part) for part in parts]
+    # The sizes are estimates, so the largest is cut even if it seems to fit.
+    too_large = max(min(max(totals, default=0), limit * 3 // 4), limit // 32)
     fixes = []
-    for position, number, block in large:
-        words = block.get("content") if block["type"] == "tool_result" else text_of([block])
-        length = min(len(words or "") // 2, limit // (4 if in_bytes else 1) // len(large))
-        how, detail = ("shortened", length) if words else ("left_out", "it was too large")
-        fixes.append(Fix(position, number, how, detail))
-    return fixes
+    for part, total in zip(parts, totals, strict=True):
+        room = min(total // 2, limit // 4) if total >= too_large else total
+        for done, (at, size) in enumerate(sorted(part, key=lambda item: item[1])):
+            share = min(size, room // (len(part) - done))  # small blocks stay whole, and the others share the rest
+            room -= share
+            if share < size:
+                fixes.append(Fix(at.position, at.number, "shortened", measure([at.block]).bytes * share // size))
+    return sorted(fixes, reverse=True)  # so that none changes the number of the next
+
+
+def _outermost(position: int, blocks: list[Json]) -> list[Located]:
+    """Without the blocks inside results, and without calls, which can't be cut."""
+    found = located(position, blocks)
+    numbers = accumulate(len(located(position, [block])) for block in blocks if not is_thinking(block))
+    return [at for number in numbers if "input" not in (at := found[number - 1]).block]
 
 
 def along_path(error: str, params: Json) -> list[Json]:

@@ -17,10 +17,12 @@ from ..api.params import (
     forced_choice,
     has_threshold,
 )
+from ..history.history import NOWHERE
 from ..plan.plan import Plan
 from ..plan.toolbox import may_need_beta
 from ..records.record import Position
 from .cache import markers
+from .cache.fitting import within_limits
 from .cache.planner import Caching, plan_cache
 from .cache.traffic import Traffic
 from .messages import Wire, WireIndex, write
@@ -74,7 +76,10 @@ def build(
     caching = plan_cache(plan, params, wire, traffic, stop=stop, in_batch=in_batch)
     if "cache_control" in caching.params and "cache_control" not in params:
         ours.add(features.AUTOMATIC_CACHING)
-    params = caching.params
+    params = within_limits(caching.params, in_messages=history.has_markers)
+    if params is not caching.params:
+        marked = [at for at, turn in wire.unusual.items() if turn.has_marker]
+        wire.repairs.append((max(marked, default=NOWHERE), "cache_markers"))
 
     callers = desired.params["betas"]
     betas = [beta for beta in _betas(plan, params, wire) if beta not in callers] if plan.caps.betas else []

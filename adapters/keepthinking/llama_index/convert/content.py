@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from collections.abc import Callable
 from typing import Any
 
 import filetype  # type: ignore[import-untyped]
@@ -18,10 +19,13 @@ _CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 def plain(block: Any) -> Json:
     """A file or URL is read each time, as the stock class does, so that changed bytes are noticed."""
     if isinstance(block, ImageBlock):
-        data = block.image if isinstance(block.image, bytes) else b64encode(block.resolve_image().read())
-        return {"block_type": "image", "data": data, "mimetype": block.image_mimetype}
+        return {
+            "block_type": "image",
+            "data": _read(block.image, block.resolve_image),
+            "mimetype": block.image_mimetype,
+        }
     if isinstance(block, DocumentBlock):
-        data = block.data if isinstance(block.data, bytes) else b64encode(block.resolve_document().read())
+        data = _read(block.data, block.resolve_document)
         return {"block_type": "document", "data": data, "mimetype": block.document_mimetype}
     if isinstance(block, CitableBlock):
         return vars(block) | {"content": [plain(item) for item in block.content]}
@@ -29,6 +33,17 @@ def plain(block: Any) -> Json:
         return vars(block) | {"cited_content": getattr(block.cited_content, "text", "")}
     dumped: Json = block.model_dump()
     return dumped
+
+
+def _read(held: Any, resolve: Callable[[], Any]) -> bytes | None:
+    """None if the file or link is gone. Any other failure may pass, so it is raised."""
+    try:
+        return held if isinstance(held, bytes) else b64encode(resolve().read())
+    except OSError as error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if isinstance(error, FileNotFoundError) or status in (403, 404, 410):
+            return None
+        raise
 
 
 def to_api(blocks: list[Json], *, assistant: bool) -> list[Json]:
@@ -45,9 +60,9 @@ def to_api(blocks: list[Json], *, assistant: bool) -> list[Json]:
         elif kind in ("image", "document"):
             content.append(_file(block))
         elif kind == "citable":
-            content.append(_search_result(block))
+            content += _search_result(block)
         elif kind not in ("thinking", "tool_call", "citation"):
-            raise ValueError(f"Claude takes no {kind} blocks")
+            content.append(_left_out(kind, f"Claude takes no {kind} blocks"))
         elif assistant:
             content += _assistant_block(block)
     return content
@@ -80,23 +95,30 @@ def call_id(given: str) -> str:
     return given if _CALL_ID.fullmatch(given) else f"toolu_{name_of(given, 24)}"
 
 
+def _left_out(kind: str, why: str) -> Json:
+    """Claude reads `why`, and later thinking is bound to its wording."""
+    return rules.unsendable({"type": kind, "left_out": why}, why)
+
+
 def _file(block: Json) -> Json:
+    if block["data"] is None:
+        return _left_out(block["block_type"], "a file or link is gone")
     raw = resolve_binary(block["data"]).read()
     mimetype = block["mimetype"] or filetype.guess_mime(raw)
     if mimetype == _PDF or (mimetype or "").startswith("image/"):
         source = {"type": "base64", "media_type": mimetype, "data": b64encode(raw).decode()}
         return {"type": "document" if mimetype == _PDF else "image", "source": source}
     if block["block_type"] == "image":
-        raise ValueError("an image's format is unknown; set image_mimetype")
+        return _left_out("image", "an image's format is unknown; set image_mimetype")
     try:
         return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": raw.decode()}}
     except UnicodeDecodeError:
-        raise ValueError(f"a document must be a PDF or UTF-8 text, not {mimetype or 'other bytes'}") from None
+        return _left_out("document", f"a document must be a PDF or UTF-8 text, not {mimetype or 'other bytes'}")
 
 
-def _search_result(block: Json) -> Json:
+def _search_result(block: Json) -> list[Json]:
+    """It can hold only text, so any files follow it."""
     content = to_api(block["content"], assistant=False)
-    if any(item["type"] != "text" for item in content):
-        raise ValueError("a CitableBlock can hold only text")
+    texts, files = ([item for item in content if (item["type"] == "text") == wanted] for wanted in (True, False))
     cited = {"source": block["source"], "title": block["title"], "citations": {"enabled": True}}
-    return {"type": "search_result", "content": content, **cited}
+    return [{"type": "search_result", "content": texts, **cited}, *files] if texts or not files else files

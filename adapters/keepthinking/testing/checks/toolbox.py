@@ -249,6 +249,9 @@ class Toolbox:
             for server in self._servers:
                 if f"mcp:{server}" not in self.defined:
                     raise ApiError(f"mcp_servers: MCP server '{server}' is not referenced by any `mcp_toolset`")
+        statuses = any("status" in b for m in request.messages for b in m.blocks if b["type"] == "tool_result")
+        if request.kind == "batch" and (statuses or _kind(self.declared.get("wait", {})) == "wait"):
+            raise ApiError("Async tools are not supported in a batch.")
         for path, call in request.async_calls.values():
             if _kind(self.declared.get("wait", {})) != "wait":
                 raise ApiError(f"{path}: a running result needs the `wait_20261101` tool in `tools`")

@@ -1,9 +1,11 @@
 """Fits our markers in beside the application's, so that the request stays legal."""
 
+from itertools import pairwise
+
 from ...api.content import Json, without
 from ...plan.plan import Plan
 from . import markers
-from .markers import END, LONG, SHORT, Spot
+from .markers import END, LONG, MESSAGES, SHORT, Spot
 
 _SLOTS = 4
 _TOP = Spot(END)
@@ -34,3 +36,20 @@ def fitted(plan: Plan, params: Json, wanted: dict[Spot, int], option: bool | str
         params = without(params, "cache_control")
         ours |= {last: end} if last and last not in taken else {}
     return markers.with_markers(params, ours), end
+
+
+def within_limits(params: Json, *, in_messages: bool) -> Json:
+    """An application that marks each new message soon has too many markers, or a long one after a short one.
+
+    The end of the prompt and the newest places stay marked. All before an entry for an hour is written for an hour
+    anyway, so the markers there can say so.
+    """
+    given = markers.markers_in(params, in_messages=in_messages)
+    if len(given) <= _SLOTS and all(earlier >= later for (_, earlier), (_, later) in pairwise(given)):
+        return params
+    lifetimes = dict(given)
+    start = [spot for spot in lifetimes if spot.section < MESSAGES][-1:]
+    kept = start + [spot for spot in lifetimes if spot not in start][len(start) - _SLOTS :]
+    messages = [message | {"content": markers.all_unmarked(message["content"])} for message in params["messages"]]
+    bare = markers.without_markers(params) | {"messages": messages}
+    return markers.with_markers(bare, {at: max(lifetimes[other] for other in kept if other >= at) for at in kept})

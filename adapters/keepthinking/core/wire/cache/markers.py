@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...api.blocks import flattened
 from ...api.content import Json, as_blocks, is_blank, is_turn_scoped, unmarked, without
@@ -12,6 +12,7 @@ SHORT, LONG = 300, 3_600
 """The two lifetimes, in seconds."""
 TOOLS, SYSTEM, MESSAGES, END = range(4)
 _MARKABLE = ("text", "image", "document", "search_result", "tool_use", "tool_result", "tool_addition", "compaction")
+_HOLDS_BLOCKS = {"content", "tool_references", "tool", "definition"}
 _MIDDLEWARE = {"type": "ephemeral", "ttl": "5m"}
 
 
@@ -75,6 +76,15 @@ def without_markers(params: Json) -> Json:
     """Without those on the request, its tools and its prompt."""
     listed = {key: list(map(unmarked, params[key])) for key in ("tools", "system") if isinstance(params.get(key), list)}
     return without(params, "cache_control") | listed
+
+
+def all_unmarked(content: Any) -> Any:
+    """Without the markers on its blocks or inside them."""
+    if isinstance(content, list):
+        return list(map(all_unmarked, content))
+    if not isinstance(content, dict):
+        return content
+    return unmarked(content) | {key: all_unmarked(content[key]) for key in content.keys() & _HOLDS_BLOCKS}
 
 
 def markers_in(params: Json, *, in_messages: bool) -> list[tuple[Spot, int]]:
