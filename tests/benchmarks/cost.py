@@ -6,7 +6,7 @@ from functools import partial
 
 import anthropic
 
-from keepthinking.cli.demo.story import CACHE
+from keepthinking.cli.demo.stock import CACHE
 from keepthinking.core.api.content import as_blocks
 from keepthinking.testing import FakeClaude
 

@@ -12,7 +12,7 @@ from langchain_core import messages as lc
 from langchain_core.tools import StructuredTool
 
 import keepthinking.langchain as adapter
-from keepthinking.cli.demo.story import DROP_BLOCK
+from keepthinking.cli.demo.stock import DROP_BLOCK
 from keepthinking.core.api.features import DROP_REPORTS
 from keepthinking.langchain.stored import KEY
 from keepthinking.langchain.turns import to_turns  # noqa: F401

@@ -12,7 +12,7 @@ from llama_index.core.tools import FunctionTool
 from llama_index.llms.anthropic import Anthropic, utils
 
 import keepthinking.llama_index as adapter
-from keepthinking.cli.demo.story import CACHE, DROP_BLOCK
+from keepthinking.cli.demo.stock import CACHE, DROP_BLOCK
 from keepthinking.core.api.features import DROP_REPORTS
 from keepthinking.llama_index.convert.turns import to_turns  # noqa: F401
 from keepthinking.llama_index.stored import KEY

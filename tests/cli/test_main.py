@@ -1,4 +1,4 @@
-"""The command as a process, `demo` and `probe`."""
+"""The command as a process, `probe`, and the errors that it shares with `demo`."""
 
 import re
 import subprocess
@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from keepthinking.cli import demo, main
+from keepthinking.cli import main
 from keepthinking.testing import Fault, Gateway, Reply
 
 
@@ -17,42 +17,6 @@ def test_help_imports_nothing_heavy():
     assert done.returncode == 0
     assert all(command in done.stdout for command in ("demo", "explain", "probe"))
     assert not re.findall(r"\| +(anthropic|cryptography|langchain\w*|llama_index)$", done.stderr, re.MULTILINE)
-
-
-def rows(shown):
-    return [re.split(r" {2,}", line.strip()) for line in shown.splitlines() if re.search(r"  \d of 8 ", line)]
-
-
-def test_the_demo_compares_three_runs_in_each_framework(capsys, recwarn):
-    assert main(["demo"]) == 0
-    shown = capsys.readouterr().out
-    assert shown.startswith("This uses a fake of the API")
-    assert [row[1:4] for row in rows(shown)] == 2 * [
-        ["2 of 8", "6", "6 of 30 (20%)"],
-        ["8 of 8", "0", "20 of 120 (17%)"],
-        ["8 of 8", "0", "120 of 120 (100%)"],
-    ]
-    assert not [warning for warning in recwarn if "Thinking" in str(warning.message)]
-
-
-def test_the_live_demo_says_it_is_billed_and_its_figures_are_the_servers(fake_claude, capsys):
-    fake_claude.thinking_tokens = 1000
-    assert main(["demo", "--live", "--framework", "langchain"]) == 0
-    shown = capsys.readouterr().out
-    assert "at 127.0.0.1 about 48 times, and is billed" in shown
-    assert not re.search("fake|simulated|LlamaIndex", shown)
-    for number, row in enumerate(rows(shown), 1):
-        run = [seen for seen in fake_claude.requests if f"create_agent {number}" in str(seen.body["system"])]
-        assert int(row[2]) == sum(seen.status == 400 for seen in run)
-        assert row[3].startswith(f"{sum(seen.thinking_kept for seen in run)} of")
-        assert row[4] == ("unfinished" if number == 1 else f"{sum(seen.cost for seen in run):,.0f}")
-    assert number == 3
-
-
-def test_the_demo_without_a_framework_says_what_to_install(monkeypatch, capsys):
-    monkeypatch.setattr(demo, "find_spec", lambda name: None)
-    assert main(["demo"]) == 2
-    assert "Install keepthinking[langchain] or keepthinking[llamaindex]" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ _is_credential = re.compile(r"(?i)auth|key|token|workspace").search
 CACHES = Caches()
 TRAFFIC = Memory()
 _lock = threading.Lock()
+_skipped = 0.0
 _refusals: TTLCache[tuple[str, ...], Mapping[str, Any]] = TTLCache(256, REFUSALS_LAST, lambda: time.monotonic())
 
 
@@ -35,8 +36,9 @@ def endpoint_of(client: Any, model: str, extra_headers: Mapping[str, Any]) -> En
     classes = (cls.__name__.removeprefix("Async") for cls in type(client).__mro__)
     platform = next((CLIENTS[name] for name in classes if name in CLIENTS), "api")
     name = (str(client.base_url), model, _credential(client, extra_headers))
+    traffic = Traffic(TRAFFIC, name, time.time() + _skipped)
     with _lock:
-        return Endpoint(name, platform, _refusals.get(name, {}), JOBS, CACHES, Traffic(TRAFFIC, name, time.time()))
+        return Endpoint(name, platform, _refusals.get(name, {}), JOBS, CACHES, traffic)
 
 
 def remember_refusals(endpoint: Endpoint, limits: Mapping[str, Any]) -> None:
@@ -45,7 +47,15 @@ def remember_refusals(endpoint: Endpoint, limits: Mapping[str, Any]) -> None:
         _refusals[endpoint.name] = {**_refusals.get(endpoint.name, {}), **limits}
 
 
+def skip(seconds: float) -> None:
+    """Simulate a pause between calls. `FakeClaude.advance` does the same at the API's end."""
+    global _skipped
+    _skipped += seconds
+
+
 def clear() -> None:
+    global _skipped
+    _skipped = 0.0
     with _lock:
         _refusals.clear()
     FORGOTTEN_HISTORIES.clear()

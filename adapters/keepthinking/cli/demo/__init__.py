@@ -1,10 +1,8 @@
-"""`keepthinking demo`: one conversation, three ways, in each installed framework."""
+"""`keepthinking demo`: the same traffic with and without keepthinking, in each installed framework."""
 
 import asyncio
-import textwrap
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -13,14 +11,18 @@ import anthropic
 
 from ...core.report import ThinkingLostWarning
 from ...diagnosis.words import inert
+from ...sending import endpoints
 from ...testing import FakeClaude
 from .. import CommandError
 from ..api import api_errors, live_client
 from . import story
-from .meter import READ, WRITE, Meter
+from .meter import Meter
+from .stock import DROP_BLOCK, Caching
 
 _FRAMEWORKS = {"langchain": ("langchain", "langchain_anthropic"), "llamaindex": ("llama_index", "llama_index.core")}
-_HEADINGS = ("answered", "failed requests", "thinking kept", "input cost")
+_LEGEND = """
+Thinking kept: the earlier thinking blocks that Claude read, over all calls.
+Cost: input tokens, weighted by Opus 5.6's prices for cache reads and writes."""
 
 
 def run(live: bool, model: str, framework: str | None) -> int:
@@ -29,52 +31,41 @@ def run(live: bool, model: str, framework: str | None) -> int:
     if not installed:
         extras = " or ".join(f"keepthinking[{name}]" for name in wanted)
         raise CommandError(f"it runs a real agent, so it needs a framework. Install {extras}.")
-    with ExitStack() as stack:
-        stack.enter_context(api_errors())
-        stack.enter_context(warnings.catch_warnings(action="ignore", category=ThinkingLostWarning))  # the table says it
-        connect: Callable[..., Any] = anthropic.AsyncAnthropic
+    with api_errors(), warnings.catch_warnings(action="ignore", category=ThinkingLostWarning):  # the table says it
         if live:
-            host = stack.enter_context(live_client()).base_url.host
-            calls = 2 * 3 * len(story.STEPS) * len(installed)
-            _say(f"This calls {inert(model)} at {host} about {calls} times, and is billed.")
+            with live_client() as client:
+                calls = 2 * 3 * len(story.STEPS) * len(installed)  # two for each question, in three runs
+                print(f"This calls {inert(model)} at {client.base_url.host} about {calls} times, and is billed.")
         else:
-            fake = FakeClaude()
-            connect = fake.async_client
-            _say(f"This uses a fake of the API that plays {inert(model)}: no key, no network, no charge.")
-        _say(story.DESCRIPTION)
+            print(f"A fake API plays {inert(model)}: no key, no network, no charge.")
+        print(story.DESCRIPTION, "Pauses are left out." if live else "Customers pause between questions.", flush=True)
         for name in installed:
-            asyncio.run(_compare(import_module(f"{__name__}.in_{name}"), model, connect))
-    print()
-    _say("Thinking kept: earlier blocks that Claude read, summed over the calls, out of all that it could have read.")
-    simulated = "" if live else f"simulated, with {fake.thinking_tokens} tokens for a thinking block; "
-    _say(f"Input cost: {simulated}in input tokens, counting cache writes at {WRITE} and cache reads at {READ}.")
-    _say("Dropped thinking isn't billed, so in a conversation this short, keeping it can cost a little more.")
+            asyncio.run(_compare(import_module(f"{__name__}.in_{name}"), model, None if live else FakeClaude()))
+    print(_LEGEND if live else f"{_LEGEND}\nStock with drop_block ran with no cache, 5m and 1h. The cheapest is shown.")
     return 0
 
 
-async def _compare(framework: Any, model: str, connect: Callable[..., Any]) -> None:
-    print(f"\n{_row(framework.TITLE, _HEADINGS)}", flush=True)
-    for number, (label, build) in enumerate(framework.MODELS.items(), 1):
-        meter = Meter()
-        async with connect(middleware=[meter]) as client:
-            ask = framework.conversation(build(model, client))
-            # The desk's name keeps one run from reading another's cache.
-            answered = await story.play(ask, desk=f"{framework.TITLE} {number}")
-        finished = answered == len(story.STEPS)
-        cells = (
-            f"{answered} of {len(story.STEPS)}",
-            str(meter.failed),
-            f"{meter.kept} of {meter.possible} ({meter.kept / meter.possible:.0%})" if meter.possible else "none made",
-            f"{meter.cost:,.0f}" if finished else "unfinished",
-        )
-        print(_row(f"  {label}", cells), flush=True)
-    if framework.NOTE:
-        _say(framework.NOTE, "  ")
+async def _compare(framework: Any, model: str, fake: FakeClaude | None) -> None:
+    async def measure(build: Any, ttl: str = "no") -> Meter:
+        endpoints.clear()  # so that no run learns from another's traffic
+        meter, connect = Meter(), fake.async_client if fake else anthropic.AsyncAnthropic
+        async with connect(middleware=[meter] if ttl == "no" else [meter, Caching(ttl)]) as client:
+            llm = build(model=model, max_tokens=4_096, async_client=client)
+            meter.failed = await story.play(framework.agent(llm), fake)
+        return meter
+
+    print(f"\n{framework.TITLE:<33}answered   thinking kept   {'simulated cost' if fake else 'cost'}", flush=True)
+    _show(f"{framework.STOCK} as it comes", await measure(framework.stock))
+    lifetimes = ("no", "5m", "1h") if fake else ("5m",)  # without pauses, five minutes is enough
+    dropping = {ttl: await measure(partial(framework.stock, DROP_BLOCK), ttl) for ttl in lifetimes}
+    best = min(dropping, key=lambda ttl: dropping[ttl].cost)
+    _show(f"{framework.STOCK} + drop_block, {best} cache", dropping[best])
+    ours = await measure(framework.ours)
+    _show("keepthinking", ours, f" ({ours.cost / dropping[best].cost - 1:+.0%})")
+    print(framework.NOTE, end="")
 
 
-def _row(label: str, cells: tuple[str, ...]) -> str:
-    return f"{label:<33}" + "".join(f"{cell:>{width}}" for cell, width in zip(cells, (9, 17, 19, 12), strict=True))
-
-
-def _say(text: str, indent: str = "") -> None:
-    print(textwrap.fill(text, 90, initial_indent=indent, subsequent_indent=indent), flush=True)
+def _show(label: str, meter: Meter, difference: str = "") -> None:
+    answered, kept = f"{len(story.STEPS) - meter.failed} of {len(story.STEPS)}", f"{meter.kept} of {meter.possible}"
+    rest = f"{meter.failed} got the 400 error" if meter.failed else f"{kept:<16}{meter.cost:,.0f}{difference}"
+    print(f"  {label:<31}{answered:>8}   {rest}", flush=True)

@@ -1,47 +1,33 @@
 """The demo's agent in LangChain."""
 
+from functools import partial
 from typing import Any
 
 import langchain_anthropic
 from langchain.agents import create_agent
-from langchain_core.messages import HumanMessage
+from langchain_core.tools import StructuredTool
 
 from ...core.api.features import DROP_REPORTS
 from ...langchain import ChatAnthropic
-from .story import CACHE, DROP_BLOCK, MAX_TOKENS, Ask, Tool
+from . import desk
+from .story import Ask
 
-TITLE = "LangChain create_agent"
-NOTE = ""
+TITLE, STOCK, NOTE = "LangChain create_agent", "stock", ""
+ours = partial(ChatAnthropic, secret=desk.SECRET)
 
 
-def _stock(model: str, client: Any, **more: Any) -> Any:
+def stock(thinking: Any = None, **settings: Any) -> Any:
     # The beta alone changes nothing that Claude sees. It makes the API report dropped and stale thinking.
-    more |= {
-        "model": model,
-        "max_tokens": MAX_TOKENS,
-        "betas": [DROP_REPORTS.beta],
-        "model_kwargs": {"cache_control": CACHE},
-    }
-    return langchain_anthropic.ChatAnthropic(async_client=client, **more)
+    return langchain_anthropic.ChatAnthropic(thinking=thinking, betas=[DROP_REPORTS.beta], **settings)
 
 
-def _dropping(model: str, client: Any) -> Any:
-    return _stock(model, client, thinking=DROP_BLOCK)
+def agent(model: Any) -> Ask:
+    tool = partial(StructuredTool, func=desk.result, args_schema=desk.Arguments.model_json_schema())
+    tools = {name: tool(name=name, description=text) for name, text in desk.descriptions().items()}
+    threads: dict[str, list[Any]] = {}
 
-
-def _ours(model: str, client: Any) -> Any:
-    settings: dict[str, Any] = {"model": model, "max_tokens": MAX_TOKENS}
-    return ChatAnthropic(async_client=client, **settings)
-
-
-MODELS = {"stock ChatAnthropic": _stock, "stock + drop_block": _dropping, "keepthinking": _ours}
-
-
-def conversation(model: Any) -> Ask:
-    messages: list[Any] = []
-
-    async def ask(prompt: str, tools: list[Tool], question: str) -> None:
-        agent = create_agent(model, tools, system_prompt=prompt)
-        messages[:] = (await agent.ainvoke({"messages": [*messages, HumanMessage(question)]}))["messages"]
+    async def ask(customer: str, prompt: str, offered: list[str], question: str) -> None:
+        graph: Any = create_agent(model, [tools[name] for name in offered], system_prompt=prompt)
+        threads[customer] = (await graph.ainvoke({"messages": [*threads.get(customer, ()), question]}))["messages"]
 
     return ask

@@ -1,40 +1,34 @@
 """The demo's agent in LlamaIndex."""
 
+from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.memory import Memory
+from llama_index.core.tools import FunctionTool
 
 from ...llama_index import Anthropic
-from .story import CACHE, DROP_BLOCK, MAX_TOKENS, Ask, Tool
+from . import desk
+from .story import Ask
 
-TITLE = "LlamaIndex FunctionAgent"
-NOTE = (
-    "* keepthinking's class with on_mismatch='monitor', which sends each prompt and tool list as given. "
-    "It stands in for the stock class, which can't call this version of the SDK."
-)
-
-
-def _ours(model: str, client: Any, **more: Any) -> Anthropic:
-    return Anthropic(model=model, max_tokens=MAX_TOKENS, **({"async_client": client} | more))
+TITLE, STOCK = "LlamaIndex FunctionAgent", "stock*"
+NOTE = "  * Our class with protection off: the stock one can't call this SDK version.\n"
+ours = partial(Anthropic, secret=desk.SECRET)
 
 
-def _unprotected(model: str, client: Any, **more: Any) -> Anthropic:
-    return _ours(model, client, on_mismatch="monitor", additional_kwargs={"cache_control": CACHE}, **more)
+def stock(thinking: Any = None, **settings: Any) -> Anthropic:
+    return ours(thinking_dict=thinking, on_mismatch="monitor", **settings)
 
 
-def _dropping(model: str, client: Any) -> Anthropic:
-    return _unprotected(model, client, thinking_dict=DROP_BLOCK)
+def agent(llm: Anthropic) -> Ask:
+    tool = partial(FunctionTool.from_defaults, desk.result, fn_schema=desk.Arguments)
+    tools = {name: tool(name, text) for name, text in desk.descriptions().items()}
+    memories: dict[str, Memory] = defaultdict(Memory.from_defaults)
+    worker = FunctionAgent(llm=llm, streaming=False)
 
-
-MODELS = {"unprotected*": _unprotected, "unprotected* + drop_block": _dropping, "keepthinking": _ours}
-
-
-def conversation(llm: Anthropic) -> Ask:
-    memory = Memory.from_defaults()
-
-    async def ask(prompt: str, tools: list[Tool], question: str) -> None:
-        agent = FunctionAgent(llm=llm, tools=list(tools), system_prompt=prompt, streaming=False)
-        await agent.run(question, memory=memory)
+    async def ask(customer: str, prompt: str, offered: list[str], question: str) -> None:
+        worker.system_prompt, worker.tools = prompt, [tools[name] for name in offered]
+        await worker.run(question, memory=memories[customer])
 
     return ask

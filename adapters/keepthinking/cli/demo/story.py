@@ -1,80 +1,51 @@
-"""The demo's conversation: a shop's support desk, over four days."""
+"""The demo's traffic: an hour at a shop's support desk. Times are in minutes."""
 
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
 
 import anthropic
 
 from ...core.api.errors import BINDING_ERROR
+from ...sending import endpoints
+from ...testing import FakeClaude
+from .desk import MCP_TOOLS, PROMPT, TOOLS
 
-Tool = Callable[[int], str]
-Ask = Callable[[str, list[Tool], str], Awaitable[object]]
-"""Runs one turn of an agent with this prompt, these tools and this question."""
+Ask = Callable[[str, str, list[str], str], Awaitable[object]]
+"""Runs one turn of an agent, given the customer, the prompt, the names of the tools and the question."""
 
-DROP_BLOCK = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-CACHE = {"type": "ephemeral"}
-MAX_TOKENS = 4_096
-
-_PROMPT = """You work at the support desk of a bicycle shop ({desk}).
-Look facts up with a tool before you answer, and never guess a date, a price or a stock level.
-Answer in two sentences at most, in plain words, and give the order number that you looked up.
-Orders leave the warehouse on working days. Standard delivery takes three working days and express delivery one.
-Unused goods can be returned within thirty days of delivery. Helmets and made-to-measure frames can't be returned.
-A refund goes to the card that paid, within five working days of the return reaching the warehouse.
-If a parcel is more than two working days late, apologise and offer to refund the delivery charge.
-Never ask for a card number or a password. Pass complaints about safety to the workshop the same day.
-Today is {date}."""
-
-
-def find_order(order: int) -> str:
-    """Look up what an order holds and whether it has been paid."""
-    return f"Order {order}: one touring tyre, two inner tubes and a pump. Paid by card. Total 64.50, delivery 4.00."
-
-
-def track_parcel(order: int) -> str:
-    """Say where an order's parcel is."""
-    return f"The parcel of order {order} left the warehouse and is at the local depot, due on the next working day."
-
-
-def start_return(order: int) -> str:
-    """Open a return for an order and give its label."""
-    return f"A return is open for order {order}. Its label is R-{order}, and is valid for fourteen days."
-
-
-class Step(NamedTuple):
-    date: str
-    tools: list[Tool]
-    question: str
-
-
-_FIRST: list[Tool] = [find_order, track_parcel]
-_LATER: list[Tool] = [find_order, track_parcel, start_return]
-_LAST: list[Tool] = [find_order, start_return]
-STEPS = [
-    Step("Monday 2 November", _FIRST, "What is in order 1041? Use find_order."),
-    Step("Monday 2 November", _FIRST, "Where is order 1041 now? Use track_parcel."),
-    Step("Tuesday 3 November", _FIRST, "Has order 1041 moved since? Use track_parcel."),
-    Step("Tuesday 3 November", _LATER, "The tyre of order 1041 is the wrong size. Use start_return."),
-    Step("Wednesday 4 November", _LATER, "Is the replacement, order 1077, paid? Use find_order."),
-    Step("Wednesday 4 November", _LATER, "When will order 1077 arrive? Use track_parcel."),
-    Step("Thursday 5 November", _LAST, "What did delivery of order 1077 cost? Use find_order."),
-    Step("Thursday 5 November", _LAST, "I don't need order 1077 after all. Use start_return."),
-]
-DESCRIPTION = (
-    f"An agent is asked {len(STEPS)} questions. The date in its prompt changes {len({s.date for s in STEPS}) - 1} "
-    "times, one tool is added and one is removed. Prompt caching is on in every run."
+CUSTOMERS = {"Ada": 0, "Ben": 8, "Chloe": 21}  # and when each arrives
+_MCP_CONNECTED = range(12, 40)
+_QUESTIONS = {
+    0: "What is in order {}? Use find_order.",
+    2: "Has order {} been paid? Use find_payment.",
+    14: "Where is order {} now? Use find_parcel.",
+    15: "The tyre in order {} is the wrong size. Use create_return.",
+    18: "Please send the next size up for order {}. Use update_order.",
+    35: "Do I owe anything more on order {}? Use find_invoice.",
+}
+STEPS = sorted(
+    (arrival + delay, customer, question.format(1041 + arrival))
+    for customer, arrival in CUSTOMERS.items()
+    for delay, question in _QUESTIONS.items()
 )
+DESCRIPTION = f"""An agent with {len(TOOLS)} tools and a prompt of {len(PROMPT.split()):,} words serves \
+{len(CUSTOMERS)} customers.
+The date and time in its prompt change, and {len(MCP_TOOLS)} more tools come and go with
+a simulated MCP server."""
 
 
-async def play(ask: Ask, desk: str) -> int:
-    """Ask every question, and give the number that were answered."""
-    answered = 0
-    for step in STEPS:
+async def play(ask: Ask, fake: FakeClaude | None) -> int:
+    """Ask every question, and give the number that failed over their thinking. Only a fake's time can be moved on."""
+    failed = now = 0
+    for minute, customer, question in STEPS:
+        if fake:
+            fake.advance(60 * (minute - now))
+            endpoints.skip(60 * (minute - now))
+        now = minute
+        prompt = f"{PROMPT}\nThe customer is {customer}.\nIt is Monday 2 November 2026, 15:{now:02}."
         try:
-            await ask(_PROMPT.format(desk=desk, date=step.date), step.tools, step.question)
+            await ask(customer, prompt, TOOLS + MCP_TOOLS * (now in _MCP_CONNECTED), question)
         except anthropic.BadRequestError as error:
             if BINDING_ERROR not in str(error):
                 raise
-        else:
-            answered += 1
-    return answered
+            failed += 1
+    return failed
