@@ -57,6 +57,8 @@ def test_it_shows_keepthinking_beside_stock_at_its_best_on_one_screen(capsys, mo
         assert (sum(seen.status == 400 for seen in plain), kept(best), kept(ours)) == (15, 18, 198)
         assert bill(ours) < 0.9 * bill(best)
         assert [run[0].usage["cache_read_input_tokens"] for run in runs(fake)] == 5 * [0]
+        assert "Monday" in ours[0].instructions[-1]
+        assert "Tuesday" in ours[-1].instructions[-1]
         assert 4_000 < ours[0].input_tokens < 6_000
         assert [len(seen.tools) for seen in ours[::2]] == 4 * [20] + 12 * [28] + 2 * [20]
 

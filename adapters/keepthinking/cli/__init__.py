@@ -43,8 +43,8 @@ def _parser() -> argparse.ArgumentParser:
     demo = commands.add_parser(
         "demo",
         help="compare an agent with and without keepthinking; needs no key",
-        description="Run one agent conversation whose date and tools change, with and without keepthinking, in each "
-        "installed framework. It uses a fake of the API unless you pass --live.",
+        description="Run an agent whose date and tools change, for several users, with and without keepthinking, in "
+        "each installed framework. It uses a fake of the API unless you pass --live.",
     )
     demo.add_argument("--live", action="store_true", help="use the real API with ANTHROPIC_API_KEY; this is billed")
     demo.add_argument("--model", default="claude-opus-5-6", help="default: %(default)s")

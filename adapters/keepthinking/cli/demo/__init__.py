@@ -21,6 +21,7 @@ from .stock import DROP_BLOCK, Caching
 
 _FRAMEWORKS = {"langchain": ("langchain", "langchain_anthropic"), "llamaindex": ("llama_index", "llama_index.core")}
 _LEGEND = """
+drop_block: the API's setting that discards invalid thinking, to avoid the 400.
 Thinking kept: the earlier thinking blocks that Claude read, over all calls.
 Cost: input tokens, weighted by Opus 5.6's prices for cache reads and writes."""
 

@@ -1,6 +1,7 @@
 """The demo's traffic: an hour at a shop's support desk. Times are in minutes."""
 
 from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
 
 import anthropic
 
@@ -13,6 +14,7 @@ Ask = Callable[[str, str, list[str], str], Awaitable[object]]
 """Runs one turn of an agent, given the customer, the prompt, the names of the tools and the question."""
 
 CUSTOMERS = {"Ada": 0, "Ben": 8, "Chloe": 21}  # and when each arrives
+_START = datetime(2026, 11, 2, 23, 30)  # so that the date changes too
 _MCP_CONNECTED = range(12, 40)
 _QUESTIONS = {
     0: "What is in order {}? Use find_order.",
@@ -41,7 +43,7 @@ async def play(ask: Ask, fake: FakeClaude | None) -> int:
             fake.advance(60 * (minute - now))
             endpoints.skip(60 * (minute - now))
         now = minute
-        prompt = f"{PROMPT}\nThe customer is {customer}.\nIt is Monday 2 November 2026, 15:{now:02}."
+        prompt = f"{PROMPT}\nThe customer is {customer}.\nIt is {_START + timedelta(minutes=now):%A %d %B %Y, %H:%M}."
         try:
             await ask(customer, prompt, TOOLS + MCP_TOOLS * (now in _MCP_CONNECTED), question)
         except anthropic.BadRequestError as error:
