@@ -130,7 +130,7 @@ class Settings(BaseModel):
         format_1_scope, scope = scope, scope or str(user_profile_id(params) or user or "")
         sealer = self._sealer(client, scope, format_1_scope)
         endpoint = endpoint_of(client, params["model"], params.get("extra_headers", {}))
-        call = Call(turns, params, options, endpoint, sealer, view=view, cleared=cleared)
+        call = Call(turns, params, replace(options, scope=scope), endpoint, sealer, view=view, cleared=cleared)
         publisher = Publisher(thread)
         replies = Replies(self._store_for(self.reply_store), owner_name(scope, thread), sealer, turns, publisher)
         return Exchange(call, client, endpoint, replies, publisher)

@@ -86,6 +86,13 @@ def test_another_process_and_an_example_give_a_notice_but_no_loss(start):
     assert (strip(chat).ask().losses, chat.report().notices) == ((), ("replies_without_records",))
 
 
+def test_another_users_identical_turn_is_no_loss(start):
+    ann, bob = start(scope="ann"), start(scope="bob", on_mismatch="raise")
+    ann.ask("Thanks.", "You're welcome.")
+    bob.messages = [bob.user("Thanks."), bob.assistant("You're welcome.")]
+    assert (bob.ask().losses, bob.report().notices) == ((), ("replies_without_records",))
+
+
 def test_a_reply_that_had_no_thinking_and_another_providers_lose_nothing(start, api):
     chat = start()
     chat.ask("Hello.", Reply("Hi.", think=False))

@@ -178,7 +178,7 @@ class Call:
         history, at = thinking.history, thinking.history.last_reply_at
         if at is None or not self._caps.prefix_check or not is_stripped(history.turn(at)):
             return thinking
-        if known := visits.remembered(history, at, self._endpoint.traffic):
+        if known := visits.remembered(history, at, self._options.scope, self._endpoint.traffic):
             return thinking.missing(known.thinking_blocks, Cause.REPLY_STRIPPED, at)
         if history.latest is None:
             self._notices[Notice.REPLIES_WITHOUT_RECORDS] = None
@@ -356,5 +356,5 @@ class Call:
             header=without(response, "content"),
             missing=output.missing(plan, content, stop_reason),
             jobs=compacting.jobs,
-            lesson=visits.with_reply(lesson, history, reply, record, report.kept),
+            lesson=visits.with_reply(lesson, plan, reply, record, report.kept),
         )

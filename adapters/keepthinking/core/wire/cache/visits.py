@@ -30,13 +30,13 @@ class Remembered(NamedTuple):
     thinking_blocks: int  # that the next request could have had
 
 
-def remembered(history: History, at: Position, traffic: Traffic) -> Remembered | None:
-    known: Remembered | None = traffic.fact(_key(history.turn(at - 1), history.turn(at)))
+def remembered(history: History, at: Position, scope: str | None, traffic: Traffic) -> Remembered | None:
+    known: Remembered | None = traffic.fact(_key(scope, history.turn(at - 1), history.turn(at)))
     return known
 
 
-def _key(question: Turn, reply: Turn) -> Hashable:
-    return hash((question.digest, reply.shown_digest))
+def _key(scope: str | None, question: Turn, reply: Turn) -> Hashable:
+    return hash((scope, question.digest, reply.shown_digest))
 
 
 def previous_of(plan: Plan, start: int, traffic: Traffic) -> Previous | None:
@@ -47,7 +47,7 @@ def previous_of(plan: Plan, start: int, traffic: Traffic) -> Previous | None:
     record = history.latest.record if history.latest else None
     if history.latest and record and record.visit and history.latest.position == at:
         known = record
-    elif mine := remembered(history, at, traffic):
+    elif mine := remembered(history, at, plan.desired.options.scope, traffic):
         known = mine.record
     else:
         if not (history.latest and record and record.visit):
@@ -84,9 +84,9 @@ def completed(visit: Visit, response: Json, miss: str) -> Visit:
     return visit._replace(cached_tokens=cached, surprises=visit.surprises + (miss == "unknown"), cleared=int(cleared))
 
 
-def with_reply(lesson: Lesson, history: History, reply: Turn, record: Record, blocks_read: int) -> Lesson:
+def with_reply(lesson: Lesson, plan: Plan, reply: Turn, record: Record, blocks_read: int) -> Lesson:
     visit = Visit(*record.visit)
     brief = Record(history_digest=record.history_digest, previous_thinking_id=record.previous_thinking_id, visit=visit)
     known = Remembered(brief, blocks_read + sum(reply.run_lengths))
-    facts = {_key(question, reply): known for question in history.turns[-1:]}
+    facts = {_key(plan.desired.options.scope, question, reply): known for question in plan.history.turns[-1:]}
     return lesson._replace(facts={**lesson.facts, **facts, **dict.fromkeys(record.thinking_ids[-1:], visit.splits)})
