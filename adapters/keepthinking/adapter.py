@@ -33,16 +33,17 @@ from .core.wire.reply import View
 from .sending.batches import BatchItem
 from .sending.endpoints import endpoint_of
 from .sending.exchange import Exchange, MissingOutputError, Progress, StreamCutError
-from .sending.reply_store import Replies, Store, forget_replies, owner_name
+from .sending.reply_store import Place, Replies, Store, Writes, forget_replies, owner_names
 from .sending.secrets import check_secrets, sealer_for
 from .sending.telemetry import Publisher
 
 __all__ = [
     "EMPTY", "FORGOTTEN", "MESSAGE_FIELDS", "NEARLY_FULL", "PER_CALL", "SKIPPED", "SUMMARY_HEADING",
     "SUMMARY_INSTRUCTIONS", "BatchItem", "Cache", "Compaction", "Converter", "Exchange", "Json", "MemoryPolicy",
-    "MissingOutputError", "Piece", "Progress", "Pruning", "Report", "Result", "Settings", "Size", "StreamCutError",
-    "Summariser", "Trigger", "Turn", "as_blocks", "blocks", "capabilities", "default_marker", "forget_replies",
-    "name_of", "shorthand", "stock_blocks", "text_of", "tool_input", "usage", "without",
+    "MissingOutputError", "Piece", "Place", "Progress", "Pruning", "Report", "Result", "Settings", "Size",
+    "StreamCutError", "Summariser", "Trigger", "Turn", "Writes", "as_blocks", "blocks", "capabilities",
+    "default_marker", "forget_replies", "name_of", "shorthand", "stock_blocks", "text_of", "tool_input", "usage",
+    "without",
 ]  # fmt: skip
 
 _POLICY = ("trigger", "keep", "instructions", "background")
@@ -107,6 +108,7 @@ class Settings(BaseModel):
         signed_in: str | None = None,
         user: str | None = None,
         thread: str | None = None,
+        one_off: bool = False,
         view: View | None = None,
         cleared: Callable[[], Sequence[Turn]] | None = None,
         **overrides: Any,
@@ -118,6 +120,7 @@ class Settings(BaseModel):
             signed_in: The user that the framework has authenticated.
             user: The scope of last resort.
             thread: The framework's id for the conversation.
+            one_off: The call is seldom part of a conversation, so `reply_store` needn't ask for a scope or thread.
             view: Gives a reply's blocks as they will come back from the framework's lossiest format.
             cleared: Gives the turns with the option `clearing` carried out, for an endpoint that refuses it.
             overrides: Options from a memory class or middleware. They outrank the model's, but not the caller's.
@@ -131,6 +134,6 @@ class Settings(BaseModel):
         sealer = self._sealer(client, scope, format_1_scope)
         endpoint = endpoint_of(client, params["model"], params.get("extra_headers", {}))
         call = Call(turns, params, replace(options, scope=scope), endpoint, sealer, view=view, cleared=cleared)
-        publisher = Publisher(thread)
-        replies = Replies(self._store_for(self.reply_store), owner_name(scope, thread), sealer, turns, publisher)
-        return Exchange(call, client, endpoint, replies, publisher)
+        publisher, owners = Publisher(thread), owner_names(scope, thread)
+        store = None if one_off and not owners else self._store_for(self.reply_store)
+        return Exchange(call, client, endpoint, Replies(store, owners, sealer, turns, publisher), publisher)

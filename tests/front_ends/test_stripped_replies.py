@@ -5,12 +5,13 @@ import json
 import threading
 
 import pytest
-from langchain_core.messages import AIMessage
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, HumanMessage, convert_to_openai_messages
 from langgraph.store.memory import InMemoryStore
 from llama_index.core.base.llms.types import ChatMessage, TextBlock, ToolCallBlock
 from llama_index.core.storage.kvstore import SimpleKVStore
 
-from keepthinking import Compaction, PrefixMismatchError, ThinkingLostWarning
+from keepthinking import Compaction, PrefixMismatchError, ThinkingLostWarning, langchain
 from keepthinking.sending import endpoints, reply_store
 from keepthinking.testing import Reply, call, text, thinking
 from tests.chats import RULES, SECRET, LangChainChat, tool
@@ -148,6 +149,68 @@ def test_an_old_secret_in_the_list_still_opens_it(served, api):
     assert (chat.ask().kept, api.last.thinking_kept) == (4, 4)
 
 
+def keys(store):
+    if isinstance(store, InMemoryStore):
+        return {item.key for item in store.search(("keepthinking",), limit=1000)}
+    return {key for collection in store.to_dict().values() for key in collection}
+
+
+def test_a_key_cannot_be_worked_out_without_the_secret_or_matched_across_users(served, store):
+    for options in ({}, {"scope": "bob"}, {"secret": "another-secret-0123456789"}):
+        served(**options).ask("Is my PIN 1234?", "Yes.")
+    assert len({key[:16] for key in keys(store)}) == 3
+
+
+def test_conversations_that_open_alike_each_keep_their_own_thinking(served, api):
+    chats = {name: served(on_mismatch="raise") for name in ("FIRST", "SECOND", "THIRD")}
+    for name, chat in chats.items():
+        chat.ask("Hi.", [thinking(name), text("Hello!")])
+        strip(chat).ask(f"Question {len(name)} {name[0]}?")
+    for name, chat in chats.items():
+        assert (strip(chat).ask().kept, api.last.thinking_kept) == (2, 2)
+        assert [other for other in chats if other in json.dumps(api.last.body)] == [name]
+
+
+def test_an_edit_of_nothing_but_spaces_stays_edited(served, api):
+    chat = served()
+    chat.ask("Code?", "if a:\n    b\n    c")
+    chat.messages[-1] = chat.assistant("if a:\n    b\nc")
+    with pytest.warns(ThinkingLostWarning):
+        chat.ask()
+    assert (api.last.thinking_sent, "    c" in api.last.text) == (0, False)
+
+
+@pytest.mark.parametrize("joint", ["", " ", "\n\n"])
+def test_a_front_end_may_join_texts_in_any_way(served, api, joint):
+    chat = served()
+    chat.ask("Two?", [thinking(), text("One."), thinking(), text("Two.")])
+    chat.messages[-1] = chat.assistant(f"One.{joint}Two.")
+    assert (chat.ask().kept, api.last.thinking_kept) == (2, 2)
+
+
+def weather(city: str) -> str:
+    """The weather in a city."""
+    return "Rain."
+
+
+def in_browser(messages):
+    plain = {"ai": lambda m: AIMessage(m.text, tool_calls=m.tool_calls), "human": lambda m: HumanMessage(m.text)}
+    return [plain[message.type](message) if message.type in plain else message for message in messages]
+
+
+@pytest.mark.parametrize("front_end", [in_browser, convert_to_openai_messages])
+def test_thinking_outlives_pruning_and_forget_finds_the_summary(api, front_end):
+    model = LangChainChat(api, reply_store=InMemoryStore(), scope="ann", on_mismatch="raise").model
+    pruning = langchain.CompactionMiddleware(trigger=("messages", 14), keep=("messages", 6), prune=True)
+    agent, messages = create_agent(model, [weather], middleware=[pruning]), []
+    for turn in range(7):
+        messages = front_end(agent.invoke({"messages": [*messages, f"The weather in 'C{turn}'?"]})["messages"])
+
+    replayed = [seen.thinking_kept for seen in api.requests if seen.kind == "message"]
+    assert (replayed, api.failed) == ([0, 1, 2, 3, 4, 5, 6, 3, 4, 5, 6, 3, 4, 5], [])
+    assert ("Summary" in str(messages), "Summary" in str(langchain.forget(messages))) == (True, False)
+
+
 def test_an_entry_under_another_key_is_ignored(served, api, store):
     chat = talk(served(), 1)
     first, second = entries(store)
@@ -187,6 +250,67 @@ def test_forget_alone_has_the_next_call_delete_the_entries(served, api, store):
     assert (strip(chat).ask().kept, api.last.thinking_sent, len(entries(store))) == (0, 0, 1)
     endpoints.clear()
     assert (strip(chat).ask().kept, api.last.thinking_kept) == (1, 1)
+
+
+def test_forget_by_thread_reaches_what_was_stored_for_its_user(api):
+    agent = create_agent(LangChainChat(api, reply_store=(store := InMemoryStore())).model)
+
+    def ask(thread, *messages):
+        config = {"configurable": {"thread_id": thread, "user_id": "ann"}}
+        return in_browser(agent.invoke({"messages": list(messages)}, config)["messages"])
+
+    one, two = ask("one", "First?"), ask("two", "Second?")
+    langchain.forget([], reply_store=store, thread_id="one")
+    ask("one", *one, "More?"), ask("two", *two, "More?")
+    assert [seen.thinking_sent for seen in api.requests] == [0, 0, 0, 1]
+    langchain.forget([], reply_store=store, scope="ann")
+    assert entries(store) == []
+
+
+def test_forget_erases_more_than_one_search_gives(api):
+    LangChainChat(api, reply_store=(store := InMemoryStore()), scope="ann").ask()
+    (item,) = store.search(("keepthinking",))
+    for number in range(1_200):
+        store.put(item.namespace, str(number), item.value)
+    langchain.forget([], reply_store=store, scope="ann")
+    assert entries(store) == []
+
+
+def test_what_another_worker_has_erased_is_no_loss(served, api, store):
+    chat = served(on_mismatch="raise")
+    chat.ask()
+    if isinstance(store, InMemoryStore):
+        for item in store.search(("keepthinking",)):
+            store.delete(item.namespace, item.key)
+    else:
+        for collection in store.to_dict().values():
+            collection.clear()
+    assert (strip(chat).ask().losses, api.last.thinking_sent) == ((), 0)
+
+
+def test_any_worker_deletes_the_entries_of_a_forgotten_thread(api):
+    chat = LangChainChat(api, reply_store=(store := InMemoryStore()), scope="ann")
+    chat.ask("One?"), chat.ask("Two?")
+    chat.forget()
+    endpoints.clear()
+    assert (chat.ask().kept, api.last.thinking_sent, len(entries(store))) == (0, 0, 1)
+    assert (strip(chat).ask().kept, api.last.thinking_sent) == (1, 1)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_one_users_forget_spares_another_whose_conversation_opens_alike(served, api, store, named):
+    ann, bob = served(), served(scope="bob")
+    bob.ask("Hi.", "Hello!"), strip(bob).ask(), ann.ask("Hi.", "Hello!")
+    ann.adapter.forget(ann.messages, **{"reply_store": store, "scope": "ann"} if named else {})
+    assert (strip(bob).ask().kept, api.last.thinking_kept) == (2, 2)
+
+
+def test_a_forgotten_conversation_can_be_had_again(served, api):
+    for _ in range(2):
+        (chat := served()).ask("Hi.", "Hello!")
+        opening = list(strip(chat).messages)
+        assert (chat.ask().kept, api.last.thinking_kept) == (1, 1)
+        chat.adapter.forget(opening)
 
 
 def break_store(store, monkeypatch, blocking, waiting):

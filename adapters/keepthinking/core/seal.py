@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from .api.content import Json
-from .records.digests import from_short
+from .records.digests import from_short, name_of
 
 VERSION = "kt2"
 _decode = json.JSONDecoder().raw_decode
@@ -41,6 +41,11 @@ class Sealer:
         cipher, context = self._ciphers[VERSION][0]
         sealed = cipher.encrypt(json.dumps(data, separators=(",", ":")).encode(), context)
         return f"{VERSION}.{urlsafe_b64encode(sealed).decode().rstrip('=')}.{report}"
+
+    def names(self, text: str) -> list[str]:
+        """A digest under each secret, the sealing one first. Without that secret, no guess at `text` can be checked."""
+        ciphers = self._ciphers[VERSION]
+        return [name_of(cipher.encrypt(text.encode(), [b"name", *context]).hex(), 24) for cipher, context in ciphers]
 
     def open(self, stored: str) -> Json | None:
         """The record, or None if it is damaged or from another secret, scope or format."""

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, MessageLikeRepresentation, convert_to_messages
 from langgraph.store.base import BaseStore
 
-from ..adapter import FORGOTTEN, Report, blocks, forget_replies, without
+from ..adapter import FORGOTTEN, SUMMARY_HEADING, Report, blocks, forget_replies, without
 from .reply_store import store_for
 from .turns import KEY, READABLE, to_turns
 
@@ -28,7 +28,7 @@ def forget(
     """Copies of the messages without thinking, summaries or records, any of which could hold something erased.
 
     Ids are kept, so `graph.update_state(config, {"messages": forget(messages)})` replaces the stored ones.
-    `reply_store` loses all that it has for the `scope` or, for calls that had none, for the `thread_id`.
+    `reply_store` loses all that it has for the `scope`, and all that was made under the `thread_id`.
     """
     copies = [_forgotten(message) for message in listed(messages, "forget")]
     forget_replies(lambda: to_turns(copies), store_for(reply_store), scope, thread_id)
@@ -55,7 +55,8 @@ def _forgotten(message: BaseMessage) -> BaseMessage:
 
 
 def _is_summary_message(message: BaseMessage) -> bool:
-    return message.additional_kwargs.get("lc_source") == "summarization"
+    """A front end keeps only its text."""
+    return message.additional_kwargs.get("lc_source") == "summarization" or message.text.startswith(SUMMARY_HEADING)
 
 
 def _may_remember(block: Any) -> bool:

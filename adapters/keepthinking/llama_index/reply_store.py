@@ -1,11 +1,13 @@
 """`reply_store=` on LlamaIndex's `BaseKVStore`. Each owner has a collection."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from llama_index.core.storage.kvstore.types import BaseKVStore
 
-from ..adapter import Json
+from ..adapter import Json, Place, Writes
+
+_PREFIX = "keepthinking_"
 
 
 def store_for(store: object) -> "_Entries | None":
@@ -18,23 +20,19 @@ class _Entries:
     def __init__(self, store: BaseKVStore) -> None:
         self._store = store
 
-    def swap(self, owner: str, keys: Sequence[str], writes: Mapping[str, Json | None]) -> list[Any]:
-        store, collection = self._store, _collection(owner)
-        found = [store.get(key, collection) for key in keys]
-        for key, value in writes.items():
-            store.put(key, value, collection) if value else store.delete(key, collection)
+    def swap(self, reads: Sequence[Place], writes: Writes) -> list[Any]:
+        store = self._store
+        found = [store.get(key, _PREFIX + owner) for owner, key in reads]
+        for (owner, key), value in writes.items():
+            store.put(key, value, _PREFIX + owner) if value else store.delete(key, _PREFIX + owner)
         return found
 
-    async def aswap(self, owner: str, keys: Sequence[str], writes: Mapping[str, Json | None]) -> list[Any]:
-        store, collection = self._store, _collection(owner)
-        found = [await store.aget(key, collection) for key in keys]
-        for key, value in writes.items():
-            await (store.aput(key, value, collection) if value else store.adelete(key, collection))
+    async def aswap(self, reads: Sequence[Place], writes: Writes) -> list[Any]:
+        store = self._store
+        found = [await store.aget(key, _PREFIX + owner) for owner, key in reads]
+        for (owner, key), value in writes.items():
+            await (store.aput(key, value, _PREFIX + owner) if value else store.adelete(key, _PREFIX + owner))
         return found
 
-    def erase(self, owner: str) -> None:
-        self.swap(owner, (), dict.fromkeys(self._store.get_all(_collection(owner))))
-
-
-def _collection(owner: str) -> str:
-    return f"keepthinking_{owner}"
+    def entries(self, owner: str) -> Json:
+        return self._store.get_all(_PREFIX + owner)

@@ -13,7 +13,7 @@ from ..core.api.capabilities import CLIENTS
 from ..core.call import Caches, Endpoint
 from ..core.wire.cache.traffic import Memory, Traffic
 from .background import JOBS
-from .reply_store import FORGOTTEN_HISTORIES
+from .reply_store import FORGOTTEN, SAVED
 
 REFUSALS_LAST = 3_600.0
 _ACCOUNT = ("api_key", "auth_token", "aws_access_key", "aws_profile", "project_id", "workspace_id")
@@ -58,6 +58,7 @@ def clear() -> None:
     _skipped = 0.0
     with _lock:
         _refusals.clear()
-    FORGOTTEN_HISTORIES.clear()
+    FORGOTTEN.clear()
+    SAVED.clear()
     TRAFFIC.facts.clear()
     TRAFFIC.prompts.clear()

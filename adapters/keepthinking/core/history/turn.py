@@ -71,6 +71,8 @@ class Turn:
     """Its thinking is known to come from a model that doesn't bind it."""
     is_whole: bool = False
     """It is known not to be a reply that a front end has stripped."""
+    is_forgotten: bool = False
+    """It and all before it have been through `forget`."""
 
     @classmethod
     def of(cls, role: Role, content: str | list[Json], stored: str | None = None, **facts: Any) -> "Turn":
