@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from llama_index.core.agent.workflow import FunctionAgent
-from llama_index.core.base.llms.types import ChatMessage, ImageBlock, TextBlock
+from llama_index.core.base.llms.types import ChatMessage, ImageBlock, TextBlock, ThinkingBlock
 from llama_index.core.memory import Memory
 
 from keepthinking import Compaction, langchain
@@ -249,6 +249,30 @@ def test_files_are_not_read(tmp_path):
     question = ChatMessage([ImageBlock(path=path, image_mimetype="image/png"), TextBlock(text="What is it?")])
     path.unlink()
     assert to_stock([question]) == [question]
+
+
+def test_a_file_in_a_reply_stays():
+    picture = ImageBlock(url="http://127.0.0.1:0/a.png")
+    reply = ChatMessage(role="assistant", blocks=[ThinkingBlock(content="Hm."), TextBlock(text="Here."), picture])
+    assert to_stock([kit.user("Draw."), reply])[1].blocks == reply.blocks[1:]
+
+
+def test_a_memorys_marks_go_and_forget_still_finds_its_summary(api):
+    memory = CompactingMemory.from_defaults(token_limit=2_000, memory_blocks=[kit.Notes(text="NOTE1")])
+
+    def talk(turns):
+        for _ in range(turns):
+            memory.put(kit.user("word " * 600))
+            memory.put(kit.claude(api).chat(memory.get()).message)
+
+    talk(6)
+    assert ("NOTE1" in (plain := repr(to_stock(memory.get()))), "keepthinking" in plain) == (True, False)
+    memory.forget()
+    assert "keepthinking" not in repr([memory.get_all(), memory.to_stock()])
+    talk(1)
+    assert memory.to_stock()[0].content.startswith("Summary")
+    memory.forget()
+    assert "Summary" not in repr(memory.get_all())
 
 
 def test_it_takes_a_list(chat):

@@ -172,7 +172,7 @@ async def test_forget_reaches_archived_rows_and_the_conversation_goes_on(api, ll
     await talk(llm, memory, 20, system_prompt="The password is HUNTER22.")
     await memory.aforget()
     stored = await memory.sql_store.get_messages(memory.session_id, status=None)
-    assert (len(stored), "thinking" in str([message.model_dump() for message in stored])) == (80, False)
+    assert (len(stored), "thinking" in str([message.blocks for message in stored])) == (80, False)
 
     before = len(api.requests)
     await talk(llm, memory, 2, 20, system_prompt="There is no password.")

@@ -7,17 +7,24 @@ from threading import Barrier
 import pytest
 from anthropic import PermissionDeniedError
 from llama_index.core import Document, MockEmbedding, PromptHelper, Settings, VectorStoreIndex
-from llama_index.core.chat_engine import CondensePlusContextChatEngine, CondenseQuestionChatEngine, ContextChatEngine
+from llama_index.core.chat_engine import (
+    CondensePlusContextChatEngine,
+    CondenseQuestionChatEngine,
+    ContextChatEngine,
+    SimpleChatEngine,
+)
 from llama_index.core.llms import ChatMessage, MockLLM
 from llama_index.core.memory import FactExtractionMemoryBlock, Memory
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, TextNode
+from llama_index.core.storage.kvstore import SimpleKVStore
 from llama_index.llms.anthropic import base as stock
 
 import keepthinking.llama_index
 from keepthinking import Report, ThinkingLostWarning
 from keepthinking.llama_index import CompactingMemory, engines, forget, report
+from keepthinking.sending import endpoints
 from keepthinking.testing import Fault, text, thinking
 from tests.benchmarks import in_llamaindex
 from tests.benchmarks.frameworks import conditions
@@ -274,6 +281,39 @@ async def test_thinking_that_the_application_removed_does_not_come_back(llm):
     await memory.aput_messages(plain := forget(await memory.aget()))
 
     assert (await memory.aget())[2:] == plain
+
+
+async def test_a_reply_store_belongs_to_the_memorys_session_from_the_first_turn(api, kind):
+    llm, history = claude(api, reply_store=SimpleKVStore()), []
+    for turn in range(4):
+        engine, library, _ = engine_of(kind, llm, CompactingMemory.from_defaults("ada"))
+        library.count = turn
+        response = await engine.achat(f"Question {turn}.", list(history))
+        history += [user(f"Question {turn}."), ChatMessage(response.response, role="assistant")]
+
+    assert replayed(api) == [0, 1, 2, 3]
+
+
+async def test_no_worker_restores_what_the_memory_has_forgotten(api, kind):
+    llm = claude(api, reply_store=(store := SimpleKVStore()), on_mismatch="raise")
+    engine, _, memory = engine_of(kind, llm)
+    for turn in range(4):
+        if turn == 2:
+            await memory.aforget()
+            endpoints.clear()
+        await say(engine, f"Question {turn}.")
+
+    assert replayed(api) == [0, 1, 0, 1]
+    assert [message.additional_kwargs for message in (*await memory.aget(), *await memory.aget_all())] == [{}] * 16
+    assert sum(map(len, store.to_dict().values())) == 2
+
+
+def test_a_query_engines_reply_is_not_stored_as_one_to_the_chat(api, llm):
+    memory, query_engine = CompactingMemory.from_defaults(), RetrieverQueryEngine.from_args(Library(), llm)
+    CondenseQuestionChatEngine.from_defaults(query_engine, llm=llm, memory=memory).chat("Why?")
+
+    assert report(SimpleChatEngine.from_defaults(llm=llm, memory=memory).chat("Go on.")).lost == 0
+    assert (api.last.thinking_sent, "Passage" in api.last.text, api.failed) == (0, False, [])
 
 
 async def test_a_failed_call_leaves_nothing_behind(api, llm):

@@ -24,6 +24,7 @@ class CompactionOrder(NamedTuple):
     over_limit: bool
     memory: str  # its token
     session_id: str
+    is_forgotten: bool = False  # this message and all before it
 
 
 class ReplyDetails(NamedTuple):
@@ -66,6 +67,12 @@ def order_in(messages: Sequence[ChatMessage], summarise: Summarise) -> Compactio
     if order and (memory := MEMORIES.get(order.memory)) is not None:
         memory._summarise = summarise
     return order
+
+
+def mark_forgotten(messages: Sequence[ChatMessage], turns: list[Turn]) -> None:
+    for index, message in enumerate(messages):
+        if (order := read(message, CompactionOrder)) and order.is_forgotten:
+            turns[index] = replace(turns[index], is_forgotten=True)
 
 
 def wished_policy(order: CompactionOrder | None, turns: list[Turn]) -> MemoryPolicy | None:

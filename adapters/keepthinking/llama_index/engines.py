@@ -8,6 +8,7 @@ tasks inherit and no other conversation shares.
 from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from llama_index.core.base.base_query_engine import BaseQueryEngine
@@ -18,17 +19,42 @@ from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index_instrumentation import get_dispatcher
 from llama_index_instrumentation.span_handlers import NullSpanHandler
 
-from .attached import Replies, attach
+from .attached import CompactionOrder, Replies, attach
 
 RESPONSES = RESPONSE_TYPE | AGENT_CHAT_RESPONSE_TYPE
 _ENGINES = (BaseChatEngine, BaseQueryEngine, BaseSynthesizer)
 
-_running: ContextVar[tuple[Replies, ...]] = ContextVar("keepthinking_engines", default=())
-"""The replies of each engine call that is running, the outermost first."""
+
+@dataclass
+class EngineCall:
+    order: CompactionOrder | None = None  # of the memory that it has read, if that had no reply yet
+    replies: Replies = field(default_factory=Replies)
+    by_memory: dict[str, list[ChatMessage]] = field(default_factory=dict)  # those that continue each memory's history
 
 
-def running() -> tuple[Replies, ...]:
+_running: ContextVar[tuple[EngineCall, ...]] = ContextVar("keepthinking_engines", default=())
+"""The outermost comes first."""
+
+
+def running() -> tuple[EngineCall, ...]:
     return _running.get()
+
+
+def note_memory(order: CompactionOrder | None) -> None:
+    for call in running()[-1:]:
+        call.order = order
+
+
+def order_for_first_turn() -> CompactionOrder | None:
+    """An empty memory has no message to carry its order."""
+    return running()[-1].order if running() else None
+
+
+def note_reply(calls: Sequence[EngineCall], reply: ChatMessage, order: CompactionOrder | None) -> None:
+    reply = reply.model_copy()  # a streaming engine replaces the message's blocks
+    for call in calls:
+        call.replies.append(reply)
+        call.by_memory.setdefault(order.memory if order else "", []).append(reply)
 
 
 def with_text(replies: Sequence[ChatMessage], text: object) -> ChatMessage | None:
@@ -39,17 +65,19 @@ def with_text(replies: Sequence[ChatMessage], text: object) -> ChatMessage | Non
     return None
 
 
-def whole(message: ChatMessage) -> ChatMessage:
-    """The reply that the running engine has reduced to this message. Any other message stays as it is."""
+def whole(message: ChatMessage, memory: str) -> ChatMessage:
+    """The reply to this memory's history that the running engine has reduced to `message`. Or else `message`."""
     only_text = message.role == "assistant" and [block.block_type for block in message.blocks] == ["text"]
-    reply = with_text(running()[-1], message.content) if only_text and running() else None
+    reply = with_text(running()[-1].by_memory.get(memory, ()), message.content) if only_text and running() else None
     return reply.model_copy(update={"additional_kwargs": message.additional_kwargs}) if reply else message
 
 
 class _Spans(NullSpanHandler):
     def span_enter(self, *args: Any, instance: Any = None, **kwargs: Any) -> None:
         if isinstance(instance, _ENGINES):
-            _running.set((*running(), Replies()))
+            # A synthesizer answers for the engine that calls it. A query engine has a prompt of its own.
+            order = order_for_first_turn() if isinstance(instance, BaseSynthesizer) else None
+            _running.set((*running(), EngineCall(order)))
 
     def span_exit(self, *args: Any, instance: Any = None, result: Any = None, **kwargs: Any) -> None:
         if not isinstance(instance, _ENGINES):
@@ -57,7 +85,7 @@ class _Spans(NullSpanHandler):
         calls = running()
         _running.set(calls[:-1])
         if isinstance(result, RESPONSES):
-            attach(result, calls[-1])
+            attach(result, calls[-1].replies)
         # These call the model only when their first token is read.
         if isinstance(result, StreamingResponse) and isinstance(result.response_gen, Generator):
             result.response_gen = _tokens(result.response_gen, calls)
@@ -68,7 +96,7 @@ class _Spans(NullSpanHandler):
 
 
 @contextmanager
-def _resuming(calls: tuple[Replies, ...]) -> Iterator[None]:
+def _resuming(calls: tuple[EngineCall, ...]) -> Iterator[None]:
     token = _running.set(calls)
     try:
         yield
@@ -76,7 +104,7 @@ def _resuming(calls: tuple[Replies, ...]) -> Iterator[None]:
         _running.reset(token)
 
 
-def _tokens(tokens: Generator[str, None, None], calls: tuple[Replies, ...]) -> Generator[str, None, None]:
+def _tokens(tokens: Generator[str, None, None], calls: tuple[EngineCall, ...]) -> Generator[str, None, None]:
     with _resuming(calls):
         first = next(tokens, None)
     if first is not None:
@@ -84,7 +112,7 @@ def _tokens(tokens: Generator[str, None, None], calls: tuple[Replies, ...]) -> G
         yield from tokens
 
 
-async def _atokens(tokens: AsyncGenerator[str, None], calls: tuple[Replies, ...]) -> AsyncGenerator[str, None]:
+async def _atokens(tokens: AsyncGenerator[str, None], calls: tuple[EngineCall, ...]) -> AsyncGenerator[str, None]:
     with _resuming(calls):
         first = await anext(tokens, None)
     if first is not None:

@@ -33,16 +33,17 @@ def _as_is(response: AnthropicChatResponse) -> AnthropicChatResponse:
 class _Prepared:
     """One call, and how its results become responses."""
 
-    def __init__(self, exchange: Exchange, turns_from_memory: list[Turn] | None, *, is_chat: bool) -> None:
-        self.exchange, self._turns_from_memory, self._responses = exchange, turns_from_memory, Responses()
+    def __init__(
+        self, exchange: Exchange, turns: list[Turn], order: attached.CompactionOrder | None, *, is_chat: bool
+    ) -> None:
+        self.exchange, self._turns, self._order, self._responses = exchange, turns, order, Responses()
         self._engines = engines.running() if is_chat else ()  # a completion only condenses a question
 
     def response(self, result: Result, delta: str | None = None) -> AnthropicChatResponse:
         response = to_response(result, delta)
-        if self._turns_from_memory is not None:
-            attached.give_receipt(response.message, result, self._turns_from_memory)
-        for replies in self._engines:
-            replies.append(response.message.model_copy())  # a streaming engine replaces the message's blocks
+        if self._order:
+            attached.give_receipt(response.message, result, self._turns)
+        engines.note_reply(self._engines, response.message, self._order)
         return response
 
     def streamed(self, item: Progress | Result) -> Iterable[AnthropicChatResponse]:
@@ -74,18 +75,22 @@ class Anthropic(StructuredOutput):
         instead_of_format = params.pop("instead_of_format", None)
         order = attached.order_in(messages, self._summarise)
         policy = attached.wished_policy(order, turns)
+        if order:
+            attached.mark_forgotten(messages, turns)
+        order = order or engines.order_for_first_turn()
         passages = attached.read(messages[0], attached.Passages) if messages else None
         exchange = self._exchange(
             client,
             turns,
             params,
             thread=order and order.session_id,
+            one_off=isinstance(asked, str),
             compaction=policy,
             instead_of_format=instead_of_format,
             passages=passages and passages.text,
             max_continuations=self.max_continuations,
         )
-        return _Prepared(exchange, turns if policy else None, is_chat=not isinstance(asked, str))
+        return _Prepared(exchange, turns, order, is_chat=not isinstance(asked, str))
 
     async def _summarise(self, prompt: str) -> Any:
         """For a memory. A sync caller gives it a new event loop each time, which an async client wouldn't survive."""

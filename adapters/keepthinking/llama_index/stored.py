@@ -4,11 +4,12 @@ All of it is in the first `ThinkingBlock`'s `additional_information`. Unlike `ad
 by `Memory`, pasted into prompts or sent to other providers.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, CompletionResponse, TextBlock, ThinkingBlock
 
-from ..adapter import FORGOTTEN, Json, Report
+from ..adapter import FORGOTTEN, SUMMARY_HEADING, Json, Report
 from . import attached, engines
 from .convert import hidden
 
@@ -28,7 +29,8 @@ def information(message: ChatMessage) -> Json:
 
 
 def is_summary_message(message: ChatMessage) -> bool:
-    return message.role == "user" and KEY in information(message)
+    """A front end, and `to_stock`, keep only its text."""
+    return message.role == "user" and (KEY in information(message) or str(message.content).startswith(SUMMARY_HEADING))
 
 
 def report(reply: Any) -> Report:
@@ -46,9 +48,14 @@ def report(reply: Any) -> Report:
     return Report.load(information(message).get(KEY)) or Report()
 
 
+def listed(messages: Iterable[ChatMessage], function: str) -> list[ChatMessage]:
+    for message in (given := list(messages)):
+        if not isinstance(message, ChatMessage):
+            raise TypeError(f"{function}() takes a list of ChatMessage, but it holds a {type(message).__name__}.")
+    return given
+
+
 def forgotten(message: ChatMessage) -> ChatMessage:
-    if not isinstance(message, ChatMessage):
-        raise TypeError(f"forget() takes a list of ChatMessage, but it holds a {type(message).__name__}.")
     blocks: list[Any] = [block.model_copy() for block in message.blocks if not isinstance(block, ThinkingBlock)]
     if is_summary_message(message):
         blocks = [TextBlock(text=FORGOTTEN)]

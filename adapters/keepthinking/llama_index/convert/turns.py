@@ -14,6 +14,8 @@ from . import content, hidden
 
 MEMORY = "keepthinking_memory"
 """In the `additional_kwargs` of the message in which `CompactingMemory` gives its blocks' text."""
+FILES = ("image", "document", "audio", "video", "citable")
+"""The kinds of block that are or may hold a file."""
 
 _ROLES = {
     "system": "system", "developer": "system", "user": "user", "tool": "tool", "function": "tool",
@@ -63,6 +65,12 @@ def to_turns(messages: Sequence[ChatMessage], cache_at: int | None = None) -> li
             turns[index] = SKIPPED
     _join_prompt(turns)
     return turns + memory
+
+
+def without_files(message: ChatMessage, stand_in: str = "") -> ChatMessage:
+    """For a turn that won't be sent: converting a file would read or download it."""
+    text = TextBlock(text="" if message.role == "assistant" else stand_in)
+    return message.model_copy(update={"blocks": [text if b.block_type in FILES else b for b in message.blocks]})
 
 
 def _from_ag_ui(role: str, blocks: list[Json], extra: Json) -> tuple[str, list[Json], Json]:

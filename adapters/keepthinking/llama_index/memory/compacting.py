@@ -3,6 +3,7 @@
 import asyncio
 import warnings
 from collections import deque
+from copy import deepcopy
 from functools import partial
 from typing import Any, Self
 
@@ -114,6 +115,8 @@ class CompactingMemory(Memory):
 
     async def aget(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
         messages = await self._history()
+        forgotten_until = [message for message in messages if rows.FORGOTTEN_UNTIL in message.additional_kwargs]
+        rows.unmarked(messages)
         over_limit = self._is_over_limit(messages)
         if messages and messages[-1].role == "user":
             self._watch_question(messages[-1])
@@ -124,6 +127,9 @@ class CompactingMemory(Memory):
             attached.attach(message, order)
             # A context engine takes the history for a template, and would fail on text such as "{self}" or "{llm}".
             vars(message)["get_template_vars"] = list
+        for message in forgotten_until:
+            attached.attach(message, order._replace(is_forgotten=True))
+        engines.note_memory(None if any(message.role == "assistant" for message in messages) else order)
         return messages
 
     def _is_over_limit(self, messages: list[ChatMessage]) -> bool:
@@ -174,7 +180,7 @@ class CompactingMemory(Memory):
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
         stored, with_summary = [], None
-        for message in map(engines.whole, rows.storable(messages)):
+        for message in (engines.whole(message, self._token) for message in rows.storable(messages)):
             with_summary = attached.detach(message, attached.ReplyDetails) or with_summary
             if message.role == "user":
                 self._close_question()
@@ -227,7 +233,7 @@ class CompactingMemory(Memory):
     async def _archive(self, choose: ChooseCut) -> None:
         archived = rows.transcript(await self._session.archive(choose))
         # A block would learn again what the application has deleted from it.
-        if not (archived := [row for row in archived if rows.LEARNT not in row.additional_kwargs]):
+        if not (archived := rows.unmarked([row for row in archived if rows.LEARNT not in row.additional_kwargs])):
             return
         # A memory block may send these to a model as a new history, where their thinking would be invalid.
         await asyncio.gather(
@@ -248,7 +254,7 @@ class CompactingMemory(Memory):
 
     async def aget_all(self, status: MessageStatus | None = None) -> list[ChatMessage]:
         """The transcript, with its archived rows and without summaries."""
-        return rows.transcript(await self._session.read(status))
+        return rows.unmarked(rows.transcript(await self._session.read(status)))
 
     async def areset(self, status: MessageStatus | None = None) -> None:
         self._close_question()
@@ -263,7 +269,7 @@ class CompactingMemory(Memory):
         self._close_question()
         self._size = None
         archived = rows.transcript(await self._session.read(MessageStatus.ARCHIVED)) if self.memory_blocks else []
-        await self._session.rewrite(partial(_forgotten, learnt=len(archived)), None)
+        await self._session.rewrite(partial(_forgotten, learnt=len(archived), session_id=self.session_id), None)
 
     def forget(self) -> None:
         """As `aforget`."""
@@ -276,7 +282,7 @@ class CompactingMemory(Memory):
         """
         self._close_question()
         self._size = None
-        await self._session.rewrite(lambda stored: to_stock(rows.as_history(stored, wrapped=False)[0]), ACTIVE)
+        await self._session.rewrite(_for_stock, ACTIVE)
         return await self._history()
 
     def to_stock(self) -> list[ChatMessage]:
@@ -294,8 +300,14 @@ class CompactingMemory(Memory):
         return memory
 
 
-def _forgotten(stored: list[ChatMessage], learnt: int) -> list[ChatMessage]:
-    messages = forget(rows.transcript(stored))
+def _for_stock(stored: list[ChatMessage]) -> list[ChatMessage]:
+    return to_stock(rows.as_history(deepcopy(stored), wrapped=False)[0])
+
+
+def _forgotten(stored: list[ChatMessage], learnt: int, session_id: str) -> list[ChatMessage]:
+    messages = forget(transcript := rows.transcript(stored), session_id=session_id)
+    for message in [new for new, old in zip(messages, transcript, strict=True) if rows.has_record(old)][-1:]:
+        message.additional_kwargs = {**message.additional_kwargs, rows.FORGOTTEN_UNTIL: True}
     for message in messages[:learnt]:
         message.additional_kwargs = {**message.additional_kwargs, rows.LEARNT: True}
     first = rows.prompt_end(messages)

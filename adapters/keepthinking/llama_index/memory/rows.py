@@ -17,7 +17,7 @@ from uuid import uuid4
 
 from llama_index.core.base.llms.types import ChatMessage, TextBlock, ThinkingBlock, ToolCallBlock
 
-from ...adapter import SUMMARY_HEADING, Json, name_of
+from ...adapter import SUMMARY_HEADING, Json, name_of, without
 from ..attached import ReplyDetails, identities
 from ..convert.turns import MEMORY, to_turns
 from ..stored import KEY, carrier, information, is_summary_message
@@ -25,6 +25,8 @@ from ..stored import KEY, carrier, information, is_summary_message
 REWRITE = "keepthinking_rewrite"
 LEARNT = "keepthinking_learnt"
 """In the `additional_kwargs` of an active row that the memory blocks have had already."""
+FORGOTTEN_UNTIL = "keepthinking_forgotten"
+"""In those of the last reply that `forget` has stripped, so that no worker restores it or counts it as lost."""
 _WRAPPER = "keepthinking_wrapper"
 _SUMMARY = "keepthinking_summary"
 _SYSTEM_ROLES = ("system", "developer")
@@ -68,6 +70,13 @@ def in_order(rows: list[ChatMessage]) -> list[ChatMessage]:
     return rows if at is None or waiting else [rows[at], *(row for row in rows if not is_cut(row))]
 
 
+def unmarked(messages: list[ChatMessage]) -> list[ChatMessage]:
+    """As the application is to have them. This alters the objects."""
+    for message in messages:
+        message.additional_kwargs = without(message.additional_kwargs, LEARNT, FORGOTTEN_UNTIL)
+    return messages
+
+
 def is_cut(row: ChatMessage) -> bool:
     return _SUMMARY in information(row)
 
@@ -78,7 +87,6 @@ def as_history(rows: list[ChatMessage], *, wrapped: bool = True) -> tuple[list[C
     kept = [index for index in range(start, len(rows)) if not is_cut(rows[index])]
     question: ChatMessage | None = None
     for row in (rows[index] for index in kept):
-        row.additional_kwargs.pop(LEARNT, None)
         if row.role == "user":
             question = row
         elif wrapped and _WRAPPER in (entry := information(row)):
@@ -162,7 +170,7 @@ def prompt_end(messages: Sequence[ChatMessage]) -> int:
 def summary_record(messages: Sequence[ChatMessage]) -> str | None:
     """The record of the summary that the history opens with, or its text if it has none."""
     opening = messages[(first := prompt_end(messages)) : first + 1]
-    return next((information(m)[KEY] or m.content for m in opening if is_summary_message(m)), None)
+    return next((information(m).get(KEY) or m.content for m in opening if is_summary_message(m)), None)
 
 
 def has_record(message: ChatMessage) -> bool:
