@@ -1,8 +1,9 @@
 """`CompactingMemory` when two writers share a store, and when a write is interrupted."""
 
 import asyncio
+import types
 from copy import deepcopy
-from itertools import count, product
+from itertools import count, pairwise, product
 
 import pytest
 from llama_index.core.llms import ChatMessage
@@ -14,7 +15,9 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from keepthinking import ThinkingLostWarning
 from keepthinking.llama_index import CompactingMemory, report
+from keepthinking.llama_index.memory import rows as layout
 from keepthinking.llama_index.memory.stores.locked import LockedSession
+from keepthinking.llama_index.memory.stores.session import Session
 from tests.deployments.conftest import postgres  # noqa: F401
 from tests.llama_index.kit import Notes, compactions, user
 
@@ -253,7 +256,6 @@ async def test_the_default_store_takes_sync_calls_beside_a_task_and_from_threads
     assert memory.get_all() == added
 
 
-@pytest.mark.parametrize("place", _SAFE_PLACES, indirect=True)
 async def test_a_message_that_is_added_during_forget_is_kept(place):
     (one, two), old = [await place.memory() for _ in range(2)], turns("old", 3)
 
@@ -361,3 +363,81 @@ async def test_putting_rows_in_order_may_fail_at_any_step(api, llm, place):
         assert [text.split()[0] for text in texts(await memory.aget_all())[::2]] == asked + more
         assert await as_stock_reads(memory) == texts(await memory.aget())
     assert (failure, api.failed) == (None, [])
+
+
+@types.coroutine
+def pause():
+    yield
+
+
+class SteppedStore:
+    """Each operation is one step, and the test chooses which worker takes the next."""
+
+    def __init__(self, messages):
+        self.rows = [[ACTIVE, message] for message in messages]
+
+    async def get_messages(self, key, status):
+        await pause()
+        return [message for held, message in self.rows if status in (None, held)]
+
+    async def add_messages(self, key, messages, status):
+        await pause()
+        self.rows += [[status, message] for message in messages]
+
+    async def delete_messages(self, key, status):
+        await pause()
+        self.rows = [row for row in self.rows if status not in (None, row[0])]
+
+    async def archive_oldest_messages(self, key, n, status=ARCHIVED):
+        await pause()
+        for row in (oldest := [row for row in self.rows if row[0] == ACTIVE][:n]):
+            row[0] = status
+        self.rows = [row for row in self.rows if row[0]]
+        return [message for _, message in oldest]
+
+    async def delete_oldest_messages(self, key, n):
+        return await self.archive_oldest_messages(key, n, None)
+
+
+def interleavings(start, switches):
+    """Runs the two coroutines that `start` gives in each order with so many switches, and yields what else it gave."""
+    plans = [[]]
+    while plans:
+        plan, (result, *workers), order = plans.pop(), start(), []
+        running = {number: worker for number, worker in enumerate(workers) if worker.send(None) is None}
+        while running:
+            number = plan[len(order)] if len(order) < len(plan) else min(running)
+            if len(order) >= len(plan) and len(running) == 2:
+                plans += [[*order, 1]] * (sum(a != b for a, b in pairwise([*order, 1])) <= switches)
+            order.append(number)
+            try:
+                running[number].send(None)
+            except StopIteration:
+                del running[number]
+        yield result
+
+
+@pytest.mark.parametrize("other", ["add", "archive", "forget", "set", "reset"])
+def test_no_order_of_two_workers_steps_loses_or_repeats_a_row(other):
+    old, new = turns("old", 2), [user("Meanwhile.")]
+
+    def cut(found):
+        return None if any(map(layout.is_cut, found)) else layout.replacing(found, layout.Excess(old[:2], ""), "S.")
+
+    async def write(session):
+        if other == "archive":
+            await session.archive(cut)
+        elif other == "reset":
+            await session.clear(None)
+        elif other != "add":
+            await session.rewrite(layout.transcript if other == "forget" else lambda _: [], None)
+        await session.append(new)
+
+    def start():
+        session = Session(SteppedStore(old), "ada")
+        return session, session.archive(cut), write(session)
+
+    async def results():
+        return {tuple(texts(layout.transcript(await s.read(None)))) for s in interleavings(start, switches=4)}
+
+    assert asyncio.run(results()) == {tuple(texts(new if other in ("set", "reset") else old + new))}

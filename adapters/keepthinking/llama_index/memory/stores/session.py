@@ -5,13 +5,14 @@ appending a row that announces it: a cut, or a rewrite's *heading*, which lists 
 From then on readers see the change, whether or not the rest of it happens.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from uuid import uuid4
 
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.storage.chat_store.base_db import AsyncDBChatStore, MessageStatus
 
+from ....adapter import Json
 from ...stored import carrier, information
 from .. import rows
 
@@ -46,7 +47,7 @@ class Session:
         """Make the cut that `choose` finds in the active rows. Of writers that do so at once, one gets the rows."""
         active = await self._stored(ACTIVE)
         if _being_rewritten(active):  # finish what was interrupted
-            await self._put_in_order()
+            await self.rewrite(rows.in_order, ACTIVE)
             active = await self._stored(ACTIVE)
         if (cut := choose(active)) is None:
             return []
@@ -61,55 +62,49 @@ class Session:
         archived = await self.store.archive_oldest_messages(self.key, n=cut.covers)
         if rows.digest(*archived) == rows.digest(*active[: cut.covers]):
             with suppress(Exception):  # we read the rows correctly in any order, and the memory blocks need these
-                await self._put_in_order()
+                now = await self._stored(ACTIVE)
+                if rows.in_order(now) != now and not _being_rewritten(now):  # or two writers would delete the old rows
+                    await self.rewrite(rows.in_order, ACTIVE)
             return archived
         # Another writer made us archive the wrong rows. A store can't restore just those, so restore them all.
-        await self._replace(rows.transcript(_apply_rewrites(await self._stored(None))[0]), None)
+        await self.rewrite(lambda found: rows.transcript(_apply_rewrites(found)[0]), None)
         return []
 
-    async def _put_in_order(self) -> None:
-        """Rewrite the rows as the stock `Memory` is to read them. That counts only if no other writer came between."""
-        now = await self._stored(ACTIVE)
-        for _ in range(_ATTEMPTS):
-            seen, (current, archive_replaced) = now, _apply_rewrites(now)
-            if (ordered := rows.in_order(current)) == seen:
-                return
-            if archive_replaced:
-                await self.store.delete_messages(self.key, status=ARCHIVED)
-            await self.append([heading := _heading(ordered, archive=False, after=rows.digest(seen[-1])), *ordered])
-            now = await self._stored(ACTIVE)
-            emptied = _ends_with(now[:1], heading)  # meanwhile, so it is our own rows that have to go
-            if emptied or (now[: len(seen)] == seen and _ends_with(now[: len(seen) + 1], heading)):
-                old = now[: 1 + len(ordered if emptied else seen)]
-                deleted = await self.store.delete_oldest_messages(self.key, n=len(old))
-                if deleted and rows.digest(*deleted) != rows.digest(*old):  # another writer's had taken their place
-                    await self._replace(_apply_rewrites(deleted + await self._stored(ACTIVE))[0], ACTIVE)
-                return
-
     async def rewrite(self, change: Change, status: MessageStatus | None) -> None:
-        """Replace the active rows, or with None all rows, by active rows that `change` makes of them."""
-        await self._replace(change(await self.read(status)), status)
+        """Replace the active rows, or with None all rows, by active rows that `change` makes of them.
 
-    async def _replace(self, messages: list[ChatMessage], status: MessageStatus | None) -> None:
+        If another writer comes between, `change` is given the rows again.
+        """
+        void: list[Json] = []  # our headings that were made from rows that have changed since
+        taken: list[ChatMessage] = []  # deleted in place of the old rows, which another writer had removed
         for _ in range(_ATTEMPTS):
+            seen = await self._stored(ACTIVE)
             # An interrupted rewrite may have left an archive that only its heading hides.
-            everything = status is None or _apply_rewrites(await self._stored(ACTIVE))[1]
-            await self.append([heading := _heading(messages, archive=everything), *messages])
+            active, archive_replaced = _apply_rewrites(taken + seen, void)
+            archived = [] if status == ACTIVE or archive_replaced else await self._stored(ARCHIVED)
+            if archived and await self._stored(ACTIVE) != seen:  # some rows may be in both
+                continue
+            if (messages := change(archived + active)) == seen and not (archived or archive_replaced):
+                return
+            heading = _heading(messages, archive=(everything := status is None or archive_replaced), after=seen)
+            await self.append([heading, *messages])
+            old = (await self._stored(ACTIVE))[: len(seen) + 1]
+            if not _ends_with(old, heading) or rows.digest(*old[:-1]) != rows.digest(*seen):
+                void.append(information(heading))
+                continue
             if everything:
-                await self.store.delete_messages(self.key, status=ARCHIVED)
-            found, held = [information(row) for row in await self._stored(ACTIVE)], information(heading)
-            if held in found:
-                deleted = await self.store.delete_oldest_messages(self.key, n=found.index(held) + 1)
-                if everything:  # again: old rows may have been archived meanwhile
-                    await self.store.delete_messages(self.key, status=ARCHIVED)
-                if _ends_with(deleted, heading):  # else another writer changed the rows meanwhile
-                    return
+                await self.clear(ARCHIVED)
+            taken = await self.store.delete_oldest_messages(self.key, n=len(old))
+            if _ends_with(taken, heading) or not taken:
+                if everything and len(taken) < len(old):  # old rows were archived meanwhile
+                    await self.clear(ARCHIVED)
+                return
         raise RuntimeError(f"Other writers keep replacing the rows of session {self.key!r}. Try again.")
 
 
-def _heading(messages: list[ChatMessage], **fields: object) -> ChatMessage:
-    held = {"id": uuid4().hex, "rows": [rows.digest(message) for message in messages], **fields}
-    return ChatMessage(role="user", blocks=[carrier({rows.REWRITE: held})])
+def _heading(messages: list[ChatMessage], *, archive: bool, after: list[ChatMessage]) -> ChatMessage:
+    held = {"id": uuid4().hex, "rows": [rows.digest(message) for message in messages], "archive": archive}
+    return ChatMessage(role="user", blocks=[carrier({rows.REWRITE: held | {"after": rows.digest(*after[-1:])}})])
 
 
 def _ends_with(stored: list[ChatMessage], heading: ChatMessage) -> bool:
@@ -120,10 +115,10 @@ def _being_rewritten(stored: list[ChatMessage]) -> bool:
     return any(rows.REWRITE in information(row) for row in stored)
 
 
-def _apply_rewrites(stored: list[ChatMessage]) -> tuple[list[ChatMessage], bool]:
+def _apply_rewrites(stored: list[ChatMessage], void: Sequence[Json] = ()) -> tuple[list[ChatMessage], bool]:
     """The active rows, and whether a rewrite replaced the archive.
 
-    A rewrite counts once all its rows are stored, unless its heading names a row to come `after` and follows another.
+    A rewrite counts once all its rows are stored, unless its heading is `void` or follows another row than it names.
     """
     kept: list[ChatMessage] = []
     archive_replaced, index = False, 0
@@ -138,6 +133,7 @@ def _apply_rewrites(stored: list[ChatMessage]) -> tuple[list[ChatMessage], bool]
                 break
             index += 1
         else:
-            if start == 1 or heading.get("after") in (None, rows.digest(stored[start - 2])):
+            in_place = start == 1 or heading.get("after") in (None, rows.digest(stored[start - 2]))
+            if in_place and information(row) not in void:
                 kept, archive_replaced = stored[start:index], archive_replaced or heading["archive"]
     return kept, archive_replaced
