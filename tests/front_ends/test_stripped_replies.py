@@ -336,6 +336,18 @@ def test_a_store_that_is_down_costs_thinking_but_no_answer(served, api, mode, st
     assert (api.last.thinking_kept, api.last.thinking_dropped, api.failed) == (5, 0, [])
 
 
+@pytest.mark.filterwarnings("ignore::keepthinking.ThinkingLostWarning")
+def test_not_even_raise_lets_a_store_that_is_down_cost_the_answer(served, api, store, monkeypatch):
+    chat = served(on_mismatch="raise")
+    chat.ask("One?")
+    with monkeypatch.context() as patch:
+        break_store(store, patch, None, None)
+        down = strip(chat).ask("Two?")
+    after = strip(chat).ask("Three?")
+    assert (down.lost, after.kept, down.notices, after.notices) == (1, 1, *[("reply_store_failed",)] * 2)
+    assert (strip(chat).ask().notices, api.last.thinking_kept, api.failed) == ((), 2, [])
+
+
 def test_a_store_that_hangs_is_given_up(served, api, mode, store, monkeypatch):
     chat, over = talk(served(mode=mode)), threading.Event()
     monkeypatch.setattr(reply_store, "PATIENCE", 0.01)

@@ -237,7 +237,10 @@ class Call:
         return {key: value for key, value in self._last[0].params.items() if key in _COUNTED}
 
     def _check_losses(self, thinking: Thinking) -> None:
-        if self._options.on_mismatch == "raise" and (losses := Report(losses=thinking.losses).unwanted):
+        # A reply store that is down costs thinking, never the answer.
+        excused = Cause.REPLY_STRIPPED if Notice.REPLY_STORE_FAILED in self._notices else None
+        losses = tuple(loss for loss in Report(losses=thinking.losses).unwanted if loss.cause != excused)
+        if losses and self._options.on_mismatch == "raise":
             raise PrefixMismatchError(Report(thinking.blocks_read, losses))
 
     def recover(self, error: BaseException) -> bool:

@@ -40,7 +40,7 @@ _NOTE = 300  # bytes for an entry in either cache
 FORGOTTEN: Cache[bool] = Cache(1_000_000)
 """The owner, if known, and the last reply's key, for each history that `forget` has been given in this process."""
 SAVED: Cache[bool] = Cache(4_000_000)
-"""The owner and key of each entry that this process has written. If one is gone, the application has erased it."""
+"""By owner and key, whether this process could write an entry. If so and it is gone, it was erased or has expired."""
 _NO_OWNER = (
     "reply_store= keeps a reply only for a known user or thread, and this call names neither. Give scope= to the model "
     "or the call, or make the call in a LangGraph graph with a thread_id or with a LlamaIndex CompactingMemory."
@@ -105,6 +105,7 @@ class Replies:
         if store and not owners:
             warnings.warn(_NO_OWNER, stacklevel=2)
             self._store, self.notices = None, [Notice.REPLY_STORE_NEEDS_SCOPE]
+        self._is_used = self._store is not None  # `_store` becomes None once it has failed
 
     async def restore(self, blocking: bool) -> dict[int, Turn]:
         """By index, the whole form of each stripped turn that has one."""
@@ -120,8 +121,11 @@ class Replies:
             if index > forgotten and (whole := self._open(entry, keys[index], turns[index])):
                 self._restored[index] = whole
         at = max(keys)
-        if at == forgotten or (self._store and at not in found and SAVED.get((self._owner, keys[at]))):
-            self._restored[at] = replace(turns[at], is_whole=True)  # what was erased isn't lost
+        saved = SAVED.get((self._owner, keys[at])) if self._store and at not in found else None
+        if at == forgotten or saved:  # what was erased isn't lost
+            self._restored[at] = replace(turns[at], is_whole=True)
+        elif saved is False and is_stripped(last):
+            self.notices = [Notice.REPLY_STORE_FAILED]
         return self._restored
 
     async def _find(self, keys: dict[int, str], blocking: bool) -> dict[int, _Found]:
@@ -178,7 +182,7 @@ class Replies:
         return whole if is_left_of(given, whole) else None
 
     async def keep(self, result: Result, blocking: bool) -> None:
-        if not (self._store and result.needed):
+        if not (self._is_used and result.needed):
             return
         turns = [*(self._restored.get(index, turn) for index, turn in enumerate(self._turns)), result.turn]
         for index, note in self._notes(turns):
