@@ -37,10 +37,7 @@ class _Names:
         self._module = f"langchain_anthropic.{module}"
 
     def __getattr__(self, name: str) -> Any:
-        try:
-            setattr(self, name, found := getattr(import_module(self._module), name))
-        except (ImportError, AttributeError) as error:
-            raise _changed(f"{self._module}.{name}") from error
+        setattr(self, name, found := _private(self._module, name))
         return found
 
 
@@ -51,10 +48,11 @@ def _changed(name: str, package: str = "langchain-anthropic") -> UpstreamChanged
     )
 
 
-def _private(module: ModuleType, name: str) -> Any:
-    if not hasattr(module, name):
-        raise _changed(f"{module.__name__}.{name}", module.__name__.partition(".")[0].replace("_", "-"))
-    return getattr(module, name)
+def _private(module: str, name: str) -> Any:
+    try:
+        return getattr(import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise _changed(f"{module}.{name}", module.partition(".")[0].replace("_", "-")) from error
 
 
 _models, _compat, _timeouts = _Names("chat_models"), _Names("_compat"), _Names("_stream_timeout")
@@ -142,14 +140,14 @@ def building_models(build: Callable[..., Any]) -> Iterator[None]:
 
 
 def _wrap(undo: ExitStack, module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
-    stock = _private(module, name)
+    stock = _private(module.__name__, name)
     setattr(module, name, partial(wrapper, stock))
     undo.callback(setattr, module, name, stock)
 
 
 def bedrock_connection(model: Any) -> Json:
     """The clients of a `ChatAnthropicBedrock`. The guardrail goes on them, so that a summary's request has it too."""
-    to_headers = _private(import_module("langchain_aws.chat_models.anthropic"), "_guardrail_config_to_headers")
+    to_headers = _private("langchain_aws.chat_models.anthropic", "_guardrail_config_to_headers")
     model.default_headers = {**(model.default_headers or {}), **to_headers(model.guardrail_config)}
     return {"client": model._client, "async_client": model._async_client, "default_headers": model.default_headers}
 

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from llama_index.core.base.llms.types import ChatMessage
 
-from ..adapter import NEARLY_FULL, MemoryPolicy, Pruning, Result, Turn
+from ..adapter import NEARLY_FULL, MemoryPolicy, Pruning, Turn
 
 T = TypeVar("T")
 Summarise = Callable[[str], Awaitable[Any]]
@@ -87,8 +87,3 @@ def wished_policy(order: CompactionOrder | None, turns: list[Turn]) -> MemoryPol
 
 def identities(turns: Sequence[Turn]) -> list[tuple[bytes, str | None]]:
     return [(turn.digest, turn.stored) for turn in turns if turn.role in ("user", "assistant")]
-
-
-def give_receipt(reply: ChatMessage, result: Result, turns: list[Turn]) -> None:
-    if result.pruning:
-        attach(reply, ReplyDetails(result.pruning, identities(turns[: result.pruning.cut])))

@@ -41,8 +41,9 @@ class _Prepared:
 
     def response(self, result: Result, delta: str | None = None) -> AnthropicChatResponse:
         response = to_response(result, delta)
-        if self._order:
-            attached.give_receipt(response.message, result, self._turns)
+        if self._order and (pruning := result.pruning):
+            covered = attached.identities(self._turns[: pruning.cut])
+            attached.attach(response.message, attached.ReplyDetails(pruning, covered))
         engines.note_reply(self._engines, response.message, self._order)
         return response
 

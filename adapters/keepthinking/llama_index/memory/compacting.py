@@ -243,33 +243,33 @@ class CompactingMemory(Memory):
             )
         )
 
+    def _start_over(self) -> Session:
+        """For replacing the rows: what we knew of them no longer holds."""
+        self._close_question()
+        self._size = None
+        return self._session
+
     async def aset(self, messages: list[ChatMessage]) -> None:
         """Replace the session's rows. If the messages open with its current summary, the archive stays."""
         messages = rows.storable(messages)
-        self._close_question()
-        self._size = None
         summary = rows.summary_record(messages)
         same_start = summary and summary == rows.summary_record(await self._history())
-        await self._session.rewrite(lambda _: messages, ACTIVE if same_start else None)
+        await self._start_over().rewrite(lambda _: messages, ACTIVE if same_start else None)
 
     async def aget_all(self, status: MessageStatus | None = None) -> list[ChatMessage]:
         """The transcript, with its archived rows and without summaries."""
         return rows.unmarked(rows.transcript(await self._session.read(status)))
 
     async def areset(self, status: MessageStatus | None = None) -> None:
-        self._close_question()
-        self._size = None
-        await self._session.clear(status)
+        await self._start_over().clear(status)
 
     async def aforget(self) -> None:
         """Erase the session's thinking, summaries, superseded prompts and earlier memory text, archived rows included.
 
         The whole transcript becomes the history again, and the next call summarises it afresh.
         """
-        self._close_question()
-        self._size = None
         archived = rows.transcript(await self._session.read(MessageStatus.ARCHIVED)) if self.memory_blocks else []
-        await self._session.rewrite(partial(_forgotten, learnt=len(archived), session_id=self.session_id), None)
+        await self._start_over().rewrite(partial(_forgotten, learnt=len(archived), session_id=self.session_id), None)
 
     def forget(self) -> None:
         """As `aforget`."""
@@ -280,9 +280,7 @@ class CompactingMemory(Memory):
 
         The summary becomes an ordinary message, and the thinking goes. The archive stays as it is.
         """
-        self._close_question()
-        self._size = None
-        await self._session.rewrite(_for_stock, ACTIVE)
+        await self._start_over().rewrite(_for_stock, ACTIVE)
         return await self._history()
 
     def to_stock(self) -> list[ChatMessage]:
