@@ -59,7 +59,7 @@ class Settings(BaseModel):
     compaction: SkipValidation[Compaction | None] = None
     """Summarise the start of long conversations through the API. A dict holds the arguments of `Compaction`."""
     prompt_cache: PromptCache = True
-    """Cache conversations for five minutes or `1h`, unless the application sets its own markers."""
+    """Cache what is likely to be read again, beside the application's markers. `5m` or `1h` fixes the lifetime."""
     scope: str | None = None
     """The end user that records are bound to. Default: the user that the request or the framework names."""
     secret: SecretStr | list[SecretStr] | None = Field(default=None, exclude=True, repr=False)

@@ -7,6 +7,7 @@ import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import ClearToolUsesEdit
+from langchain_core.messages import SystemMessage
 from langchain_core.tools import tool
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.llms import ChatMessage
@@ -20,18 +21,28 @@ from tests.benchmarks.traffic import stories
 from tests.benchmarks.traffic.world import World
 
 
+@pytest.mark.parametrize("memory", [None, ["/AGENTS.md"]], ids=["plain", "with memory"])
 @pytest.mark.parametrize(
     ("setting", "lifetimes"), [(False, ["", "", ""]), ("1h", ["1h"] * 3), (True, ["5m", "1h", "1h"])]
 )
-def test_under_deepagents(setting, lifetimes):
+def test_under_deepagents(setting, lifetimes, memory):
     with World(in_langchain, seed=1, prompt_cache=setting) as world:
-        agent, messages = create_deep_agent(world.model), []
+        agent, messages = create_deep_agent(world.model, memory=memory), []
         for _ in range(3):
             messages = agent.invoke({"messages": [*messages, ("user", "Hello.")]})["messages"]
             world.wait_until(world.now + 900)
     used = [[key[10:12] for key, n in seen.usage["cache_creation"].items() if n] for seen in world.api.requests]
     assert (list(map("".join, used)), world.api.last.thinking_kept) == (lifetimes, 2)
     assert ("cache_control" in json.dumps(world.api.last.body)) == bool(setting)
+
+
+@pytest.mark.parametrize("setting", [False, True, "1h"])
+def test_under_deepagents_the_applications_own_marker_stays(setting):
+    own = {"type": "text", "text": workload.PROMPT, "cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    with World(in_langchain, seed=1, prompt_cache=setting) as world:
+        agent = create_deep_agent(world.model, system_prompt=SystemMessage([own, {"type": "text", "text": "More."}]))
+        agent.invoke({"messages": [("user", "Hello.")]})
+    assert (world.api.last.body["system"][0], world.api.failed) == (own, [])
 
 
 def test_cache_idx_leaves_the_rest_to_us():

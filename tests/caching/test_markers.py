@@ -109,14 +109,71 @@ def test_a_short_entry_that_is_alive_is_not_written_again_for_an_hour(world):
     assert (read(world.api.last) > 6_000, written(world.api.last, "1h")) == (True, 0)
 
 
-def test_a_miss_is_put_down_to_a_change_or_to_nothing_known(kind, api):
-    chat = kind(api, model="claude-opus-5", tools=[tool("a")])
-    chat.ask()
-    chat.prompt = "First. " + RULES
-    assert chat.ask().cache_miss == "changed"
-    api.account = "another"
-    assert chat.ask().cache_miss == "unknown"
-    assert chat.ask().cache_miss == ""
+def test_one_pause_after_many_quick_steps_is_enough(world):
+    messages = []
+    for steps in (60, 0, 0):
+        world.turn(messages, RULES, TOOLS, steps=steps)
+        world.wait_until(world.now + 900)
+    assert_each_reads_the_last(world.api.requests[-2:])
+
+
+def test_one_pause_among_quick_conversations_doesnt_have_their_prompt_written_again(world):
+    world.turn(slow := [], LONG_PROMPT, TOOLS)
+    for _ in range(3):
+        messages = []
+        for _ in range(2):
+            world.turn(messages, LONG_PROMPT, TOOLS)
+            world.wait_until(world.now + 60)
+    world.turn(slow, LONG_PROMPT, TOOLS)
+    assert (read(world.api.last) > 7_000, written(world.api.last, "1h")) == (True, 0)
+
+
+def test_pauses_of_over_an_hour_end_the_writes_for_an_hour(world):
+    messages = []
+    for pause in (900, *[9_000] * 7):
+        world.turn(messages, LONG_PROMPT, TOOLS)
+        world.wait_until(world.now + pause)
+    assert [written(seen, "1h") for seen in world.api.requests[4:]] == [0] * 4
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        lambda number: [text(LONG_PROMPT), text(f"\n\nCustomer: C-{number}")],
+        lambda number: [text(LONG_PROMPT.replace("\n", " ")), text(f"Customer: C-{number}")],
+        lambda number: LONG_PROMPT + "\n" * (1 + number // 2) + f"Customer: C-{number}",
+    ],
+    ids=["a block that opens with blank lines", "blocks of one line", "more blank lines"],
+)
+def test_a_shared_start_is_found_at_a_blocks_edge_and_leaves_no_blank_block(api, prompt):
+    for number in range(4):
+        LangChainChat(api, prompt=prompt(number)).ask()
+    assert all(block["text"].strip() for seen in api.requests for block in seen.body["system"])
+    assert ([read(seen) >= 5_000 for seen in api.requests[2:]], api.failed) == ([True, True], [])
+
+
+def test_a_line_that_two_users_have_in_common_is_no_shared_start(kind, api):
+    for number, name in enumerate(["Bob", "Carol", "Alice", "Alice", "Alice"]):
+        kind(api, prompt=f"{LONG_PROMPT}\nName: {name}\nCard: {number}").ask()
+    assert api.last.body["system"][-1]["text"] == "Name: Alice\nCard: 4"
+
+
+def test_once_records_are_seen_to_be_lost_any_worker_keeps_a_new_conversations_thinking(kind, api, monkeypatch):
+    for number in range(3):
+        chat = kind(api, prompt=f"{LONG_PROMPT}\nCustomer: C-{number}")
+        chat.ask()
+        chat.set_stored(-1, None)
+        if number == 2:
+            monkeypatch.setattr(endpoints, "TRAFFIC", Memory())
+        chat.ask()
+    assert (api.last.thinking_kept, api.failed) == (1, [])
+
+
+def test_a_history_whose_old_thinking_the_api_clears_stops_being_written(kind, api):
+    chat = kind(api, prompt=LONG_PROMPT)
+    for _ in range(8):
+        chat.ask(RULES, context_management={"edits": [{"type": "clear_thinking_20251015"}]})
+    assert [seen.usage["cache_creation_input_tokens"] for seen in api.requests[5:]] == [0] * 3
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)

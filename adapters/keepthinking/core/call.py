@@ -325,8 +325,8 @@ class Call:
 
         assert request.caching is not None
         _, visit, previous, lesson = request.caching
-        miss = visits.miss_of(previous, usage.last_pass(response.get("usage") or {}))
-        visit = visits.completed(visit, response, miss)
+        miss = visits.miss_of(previous, visit, history, response)
+        visit = visits.completed(visit, response)
         stop_reason = response.get("stop_reason")
         notices = [*self._notices, *compacting.notices, *[Notice.ASKED_AGAIN] * len(self._discarded)]
         notices += [Notice.STILL_PAUSED] if self._paused and stop_reason == "pause_turn" else []

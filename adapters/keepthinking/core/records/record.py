@@ -152,8 +152,7 @@ class Visit(NamedTuple):
     cached_tokens: int = 0
     streak: int = 0  # how many requests in a row have extended the one before, or if negative haven't
     paused: int = 0  # the conversation has had a pause that only an entry for an hour outlasts
-    surprises: int = 0  # misses that had no known reason
-    cleared: int = 0  # the API cleared old tool results
+    cleared: int = 0  # a bit each for whether the API cleared old tool results, and old thinking
     splits: Sequence[int] = ()  # where `system` was split into blocks
 
     def age(self, now: float) -> float:

@@ -10,6 +10,7 @@ from .visits import Previous
 
 _WRITE = {SHORT: 1.25, LONG: 2.0}  # as multiples of the price of input
 _READ = 0.05
+_START_GUESS = Odds(1, 0.5)  # worth one gap: a start is as likely to come back soon as too late
 _ENOUGH = 2  # requests, for a prompt's own odds to count
 
 
@@ -31,7 +32,7 @@ class Experience(NamedTuple):
         own = self.traffic.odds((self.family, kind))
         return own if own.total >= _ENOUGH else self.traffic.odds((None, kind))
 
-    def gaps(self) -> Odds:
+    def _gaps(self) -> Odds:
         """Between a conversation's requests. This one's own count too, because a new worker has seen no others."""
         gaps, visit = self._odds("gaps"), self.previous and self.previous.visit
         own = [_gap(self.previous.age)] if self.previous and visit else [Odds(1, 1)] * (gaps.total < 1)
@@ -43,15 +44,15 @@ class Experience(NamedTuple):
 
         `new` is the share of that request that is likely to be new, and so written at the same price.
         """
-        odds, gaps = self._odds(kind), self.gaps()
+        odds = self._odds(kind)
         returns = min((odds.soon + odds.after_pause + guess.chance * guess.weight) / (odds.total + guess.weight), 1)
-        in_time = {SHORT: gaps.soon / gaps.total, LONG: (gaps.soon + gaps.after_pause) / gaps.total}
-        savings = {0: 0.0}
-        for choice in choices:
-            chance = returns * in_time[choice]
-            premium = _WRITE[choice] - 1
-            savings[choice] = chance * ((1 - new) * (1 - _READ) - new * premium) - (1 - chance) * premium
-        return max(savings, key=savings.__getitem__)
+        return _cheapest(self._gaps(), returns, choices, new)
+
+    def lifetime_of_start(self, start: Start) -> int:
+        return _cheapest(self._gaps_of(start).plus(_START_GUESS))
+
+    def _gaps_of(self, start: Start) -> Odds:
+        return start.seen.gaps.plus(_gap(self.traffic.now - start.seen.time)) if start.seen else Odds()
 
     def outcomes(self, streak: int, shared: list[Start]) -> list[tuple[Hashable, Odds]]:
         previous, found = self.previous, [(cast(Hashable, streak), Odds(total=1))]
@@ -60,18 +61,25 @@ class Experience(NamedTuple):
         if previous and previous.extended:
             found.append((previous.visit.streak if previous.visit else int(previous.reply_at > 1), Odds(soon=1)))
         for start in [start for start in shared if not start.blocks_after][-1:]:
-            if start.seen is None or self.traffic.now - start.seen.time >= LONG:
+            if start.seen is None:
                 found.append(("start", Odds(total=1)))
-            elif not start.seen.is_repeat:
+            elif not start.seen.gaps.total and self.traffic.now - start.seen.time < LONG:
                 found.append(("start", Odds(soon=1)))
         return [((family, kind), odds) for kind, odds in found for family in (self.family, None)]
 
     def sightings(self, shared: list[Start]) -> dict[Hashable, Sighting]:
-        now = self.traffic.now
-        return {
-            key: Sighting(now, bool(seen), bool(seen and (seen.paused or SHORT <= now - seen.time < LONG)), after)
-            for _, key, seen, after in shared
-        }
+        return {start.key: Sighting(self.traffic.now, self._gaps_of(start), start.blocks_after) for start in shared}
+
+
+def _cheapest(gaps: Odds, returns: float = 1, choices: Sequence[int] = (SHORT, LONG), new: float = 0) -> int:
+    """`returns` is the chance that the content is sent again at all."""
+    in_time = {SHORT: gaps.soon / gaps.total, LONG: (gaps.soon + gaps.after_pause) / gaps.total}
+    savings = {0: 0.0}
+    for choice in choices:
+        chance = returns * in_time[choice]
+        premium = _WRITE[choice] - 1
+        savings[choice] = chance * ((1 - new) * (1 - _READ) - new * premium) - (1 - chance) * premium
+    return max(savings, key=savings.__getitem__)
 
 
 def _gap(seconds: float) -> Odds:

@@ -16,8 +16,9 @@ def fitted(plan: Plan, params: Json, wanted: dict[Spot, int], option: bool | str
     given = markers.markers_in(params, in_messages=plan.history.has_markers)
     # A framework's default markers stay until they get in the way.
     crowded = len({*wanted, *dict(given)}) > _SLOTS
-    if option is not None and (option is not True or crowded or LONG in wanted.values()):
-        params = markers.without_markers(params) if markers.has_framework_default(params) else params
+    needs_an_hour = LONG in [*wanted.values(), *dict(given).values()]
+    if option is not None and (option is not True or crowded or needs_an_hour):
+        params = markers.without_framework_default(params)
         given = markers.markers_in(params, in_messages=plan.history.has_markers)
 
     last, taken = markers.last_spot(params["messages"], len(params["messages"])), {spot for spot, _ in given}
@@ -50,6 +51,6 @@ def within_limits(params: Json, *, in_messages: bool) -> Json:
     lifetimes = dict(given)
     start = [spot for spot in lifetimes if spot.section < MESSAGES][-1:]
     kept = start + [spot for spot in lifetimes if spot not in start][len(start) - _SLOTS :]
-    messages = [message | {"content": markers.all_unmarked(message["content"])} for message in params["messages"]]
-    bare = markers.without_markers(params) | {"messages": messages}
+    listed = {key: markers.all_unmarked(params[key]) for key in ("tools", "system", "messages") if key in params}
+    bare = without(params, "cache_control") | listed
     return markers.with_markers(bare, {at: max(lifetimes[other] for other in kept if other >= at) for at in kept})

@@ -1,7 +1,6 @@
 """The places in a request that can hold a cache marker, and the markers that the application has set itself."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ...api.blocks import flattened
@@ -53,28 +52,40 @@ def marked_tools(frozen: Mapping[str, Json], current: list[Json]) -> list[Json]:
     return list(entries.values())
 
 
-def split_system(system: str | list[Json], offsets: Sequence[int]) -> list[Json]:
-    """With a block ending at each offset into its text, but for any that another prompt has put mid-line."""
-    blocks, done = [], 0
-    for block in as_blocks(system):
-        text = block["text"]
-        inside = [at - done for at in offsets if 0 < at - done < len(text)]
-        cuts = [at for at in inside if text[at - 1] == "\n" and text[at:].strip()]
-        *first, last = (text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
-        blocks += [*({"type": "text", "text": piece} for piece in first), {**block, "text": last}]
-        done += len(text)
-    return blocks
+def split_system(system: list[Json], offsets: Sequence[int]) -> tuple[list[Json], set[int]]:
+    """The same text with a block ending at each offset, and the indexes of those blocks.
+
+    The offsets count a newline between blocks. One that would leave a blank block moves to the block's edge, and one
+    that another prompt has put mid-line is ignored.
+    """
+    blocks, ends, done = list[Json](), set(), 0
+    for block in system:
+        text, start = block["text"], 0
+        for cut in (at - done for at in offsets if 0 < at - done <= len(text) + 1):
+            if cut <= len(text) and text[cut - 1] != "\n":
+                continue
+            if text[start:cut].strip() and text[cut:].strip():
+                blocks.append({"type": "text", "text": text[start:cut]})
+                start = cut
+            ends.add(len(blocks) if text[start:cut].strip() else len(blocks) - 1)
+        blocks.append({**block, "text": text[start:]})
+        done += len(text) + 1
+    return blocks, ends
 
 
-def has_framework_default(params: Json) -> bool:
-    """LangChain's caching middleware, which deepagents always adds, sets this marker on the request and its prompt."""
-    prompt = as_blocks(params.get("system"))[-1:]
-    return params.get("cache_control") == _MIDDLEWARE and all(b.get("cache_control") == _MIDDLEWARE for b in prompt)
+def without_framework_default(params: Json) -> Json:
+    """LangChain's caching middleware, which deepagents always adds, marks the request, its prompt and its last tool.
 
-
-def without_markers(params: Json) -> Json:
-    """Without those on the request, its tools and its prompt."""
-    listed = {key: list(map(unmarked, params[key])) for key in ("tools", "system") if isinstance(params.get(key), list)}
+    deepagents then adds its memory to the prompt, with a plain marker.
+    """
+    listed = {key: as_blocks(params[key]) for key in ("tools", "system") if params.get(key)}
+    found = [item.get("cache_control") for items in listed.values() for item in items]
+    if params.get("cache_control") != _MIDDLEWARE or ("system" in listed and _MIDDLEWARE not in found):
+        return params
+    for key, items in listed.items():
+        listed[key] = [unmarked(item) if item.get("cache_control") == _MIDDLEWARE else item for item in items]
+    if "system" in listed and found[-1] == marker():
+        listed["system"][-1] = unmarked(listed["system"][-1])
     return without(params, "cache_control") | listed
 
 
@@ -95,12 +106,8 @@ def markers_in(params: Json, *, in_messages: bool) -> list[tuple[Spot, int]]:
         for at, block in enumerate(as_blocks(message["content"])):
             inner = [*flattened(block), *flattened(block.get("tool", {}).get("definition"))]
             holders += [(Spot(MESSAGES, index, at), holder) for holder in inner]
-    found = [
-        (spot, holder["cache_control"])
-        for spot, holder in [*holders, (Spot(END), params)]
-        if holder.get("cache_control")
-    ]
-    return [(spot, LONG if given.get("ttl") == "1h" else SHORT) for spot, given in found]
+    found = [(spot, holder.get("cache_control")) for spot, holder in [*holders, (Spot(END), params)]]
+    return [(spot, LONG if given.get("ttl") == "1h" else SHORT) for spot, given in found if given]
 
 
 def spots(messages: list[Json], indexes: Iterable[int], *, backwards: bool = False) -> Iterator[Spot]:
@@ -137,8 +144,7 @@ def with_markers(params: Json, lifetimes: Mapping[Spot, int]) -> Json:
             content[block] = content[block] | field
             messages[item] = messages[item] | {"content": content}
         else:
-            items = params["tools" if section == TOOLS else "system"] = list(
-                as_blocks(params["tools" if section == TOOLS else "system"])
-            )
+            key = "tools" if section == TOOLS else "system"
+            items = params[key] = list(as_blocks(params[key]))
             items[item] = items[item] | field
     return params

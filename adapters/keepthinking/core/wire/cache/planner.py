@@ -22,9 +22,10 @@ from .fitting import fitted
 from .markers import END, LONG, SHORT, Spot
 from .starts import Start
 from .traffic import Lesson, Traffic
-from .visits import Previous, previous_of
+from .visits import RESULTS, Previous, previous_of
 
 _LOOK_BACK = 20
+_LOSES_RECORDS = "loses records"
 _CHOSEN = {"5m": SHORT, "1h": LONG}
 _GUESSES = {-2: Guess(0.1, 1), -1: Guess(0.8, 2), 0: Guess(0.5, 1), 1: Guess(0.95, 8), 2: Guess(0.98, 16)}
 """By how many requests in a row have extended the one before, or if negative haven't. 0 opens a conversation."""
@@ -34,7 +35,7 @@ _AGENT_OPENS = Guess(1, 3)
 class Caching(NamedTuple):
     params: Json
     visit: Visit
-    previous: Previous | None
+    previous: Previous | None  # if this request is meant to read its entry
     lesson: Lesson
 
 
@@ -50,33 +51,32 @@ def plan_cache(
     start = starts.checksum(repr(params.get("tool_choice")), prompt_key) % 10_000
     previous = previous_of(plan, start, traffic)
     splits, prompts = starts.inherited_splits(plan, previous, traffic), None
-    if splits is None and option and system and not in_batch:
-        splits, prompts = traffic.shared_starts(tools[0], "".join(block["text"] for block in system))
+    # Where thinking comes back without its record, another worker couldn't repeat the split that it was made under.
+    loses_records = plan.history.replies[-1].record is None if plan.history.replies else traffic.fact(_LOSES_RECORDS)
+    if splits is None and option and system and not in_batch and not loses_records:
+        splits, prompts = traffic.shared_starts(tools[0], "\n".join(block["text"] for block in system))
     if splits:
-        params = params | {"system": markers.split_system(system, splits)}
-        shared, _ = starts.starts_of(params, tools, splits, traffic)
+        blocks, ends = markers.split_system(system, splits)
+        params = params | {"system": blocks}
+        shared, _ = starts.starts_of(params, tools, ends, traffic)
     if previous is None and params["messages"] and not wire.origins:
         shared += starts.starts_in_message(params["messages"][0], prompt_key, traffic)
 
     experience = Experience(traffic, starts.checksum(system[0]["text"][:64] if system else ""), previous)
-    streak, paused = _streak(previous), _has_paused(previous)
-    lifetime = _CHOSEN.get(str(option)) or _lifetime_of_end(plan, experience, streak)
+    streak, paused, chosen = _streak(previous), bool(previous and previous.has_paused), _CHOSEN.get(str(option), 0)
+    lifetime = chosen or _lifetime_of_end(plan, experience, streak)
     wanted: dict[Spot, int] = {}
     if option and stop is None:
         wanted = _in_conversation(plan, params["messages"], wire, previous, lifetime)
-        wanted |= _on_starts(shared, experience, lifetime, _CHOSEN.get(str(option), 0))
+        wanted |= _on_starts(shared, experience, lifetime, chosen)
     elif option:
         wanted = _for_summary(plan, params["messages"], stop, start, traffic.now)
     params, end = fitted(plan, params, wanted, option)
 
-    surprises = previous.visit.surprises if previous and previous.visit else 0
-    visit = Visit(int(traffic.now) % CLOCK_WRAPS, start, end, 0, streak, int(paused), surprises, 0, list(splits or ()))
-    lesson = Lesson(
-        experience.outcomes(streak, shared),
-        experience.sightings(shared),
-        {tools[0]: prompts} if prompts else {},
-    )
-    return Caching(params, visit, previous, lesson)
+    visit = Visit(int(traffic.now) % CLOCK_WRAPS, start, end, 0, streak, int(paused), 0, list(splits or ()))
+    facts = experience.sightings(shared) | {_LOSES_RECORDS: loses_records}
+    lesson = Lesson(experience.outcomes(streak, shared), facts, {tools[0]: prompts} if prompts else {})
+    return Caching(params, visit, previous if option or end else None, lesson)
 
 
 def _streak(previous: Previous | None) -> int:
@@ -87,13 +87,6 @@ def _streak(previous: Previous | None) -> int:
     return max(min(previous.visit.streak, 0) - 1, min(_GUESSES))
 
 
-def _has_paused(previous: Previous | None) -> bool:
-    """A cache that keeps losing entries for no reason that we know is treated like a conversation that pauses."""
-    if previous is None or previous.visit is None:
-        return False
-    return bool(previous.visit.paused) or SHORT <= previous.age < LONG or previous.visit.surprises > 1
-
-
 def _lifetime_of_end(plan: Plan, experience: Experience, streak: int) -> int:
     if plan.desired.options.passages and not any(text.parts for text in plan.delivered.texts.values()):
         return 0  # the next request's prompt will have others
@@ -101,12 +94,10 @@ def _lifetime_of_end(plan: Plan, experience: Experience, streak: int) -> int:
     guess = _AGENT_OPENS if streak == 0 and plan.desired.tools and not forces_call else _GUESSES[streak]
     best = partial(experience.lifetime, streak, guess, new=2 / (plan.history.end - plan.history.start + 8))
     previous = experience.previous
-    if previous and previous.visit and previous.is_cached and previous.visit.surprises < 2:
+    if previous and previous.visit and previous.is_cached:
         # A short entry is no start for a long one, so all would be written again; and a short one would end a long one.
         return best([previous.visit.lifetime]) or best([SHORT])
-    # One pause says more of a conversation than its quick steps do, but less than many other conversations.
-    expects_pauses = _has_paused(previous) and experience.gaps().total < plan.history.end / 2 + 8
-    return (expects_pauses and best([LONG])) or best()
+    return best()
 
 
 def _for_summary(plan: Plan, messages: list[Json], cut: Position | None, start: int, now: float) -> dict[Spot, int]:
@@ -126,8 +117,8 @@ def _in_conversation(
     if previous is None:
         return wanted
     visit, read = previous.visit, plan.thinking.read
-    if visit and visit.cleared and (stable := _before_kept_results(plan, messages)):
-        wanted[stable] = end or (LONG if _has_paused(previous) else SHORT)
+    if visit and visit.cleared & RESULTS and (stable := _before_kept_results(plan, messages)):
+        wanted[stable] = end or (LONG if previous.has_paused else SHORT)
     # After a loss, the cache may still hold the request for the last reply that keeps its thinking.
     reply_at = read[-1].position if plan.thinking.lost and read else previous.reply_at
     index = next((at for at in reversed(list(wire.origins)) if wire.origins[at] <= reply_at), None)
@@ -157,20 +148,17 @@ def _before_kept_results(plan: Plan, messages: list[Json]) -> Spot | None:
 
 def _on_starts(shared: list[Start], experience: Experience, end: int, chosen: int) -> dict[Spot, int]:
     """The longest first, but for the whole prompt when a shorter start is known to be shared."""
-    now, wanted = experience.traffic.now, {}
+    wanted: dict[Spot, int] = {}
     in_prompt = [start for start in shared if not start.blocks_after]
-    recent = [start for start in shared if start.seen and now - start.seen.time < LONG]
-    for start in reversed(
-        [start for start in recent if not start.blocks_after] + [s for s in recent if s.blocks_after][-1:]
-    ):
-        assert start.seen is not None
-        wanted[start.spot] = chosen or (LONG if start.seen.paused or now - start.seen.time >= SHORT else SHORT)
-        # If the message has grown, mark the place that the next one will share with it.
-        grown = [other.spot for other in shared if other.blocks_after == start.seen.blocks_after > 0]
-        wanted |= dict.fromkeys(grown, wanted[start.spot])
+    in_message = [start for start in shared if start.blocks_after and start.seen][-1:]
+    for start in reversed(in_prompt + in_message):
+        if start.seen and (lifetime := chosen or experience.lifetime_of_start(start) or end):
+            # If the message has grown, mark the place that the next one will share with it.
+            grown = [other.spot for other in shared if other.blocks_after == start.seen.blocks_after > 0]
+            wanted |= dict.fromkeys([start.spot, *grown], lifetime)
     new = chosen or end or experience.lifetime("start", Guess(1, 1))
     for start in reversed(in_prompt):
         is_split = start is not in_prompt[-1] and start.spot.section == markers.SYSTEM
-        if start.spot not in wanted and (new or is_split):
+        if not start.seen and (new or is_split):
             wanted[start.spot] = new or SHORT
     return wanted

@@ -1,7 +1,7 @@
 """The starts that a request may share with other conversations: its tools, its prompt, a long first message."""
 
 import marshal
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 from zlib import crc32
 
@@ -27,9 +27,12 @@ class Start(NamedTuple):
 
 def tools_key(plan: Plan, params: Json) -> tuple[int, int]:
     """Covers the parameters whose change costs the whole cache, too. With a rough size in characters."""
-    loaded = [tool for tool in plan.delivered.toolbox.declared.values() if not tool.get("defer_loading")]
+    toolbox = plan.delivered.toolbox
+    loaded = [tool for tool in toolbox.declared.values() if not tool.get("defer_loading")]
     dumped = marshal.dumps(loaded, 2)
-    return checksum(repr([params.get(name) for name in _SETTINGS]), crc32(dumped)), len(dumped)
+    has_tools = bool(loaded or toolbox.by_value)  # the first tool changes the start, even if a message brings it
+    settings = [has_tools, plan.desired.params.get("thinking"), *map(params.get, _SETTINGS)]
+    return checksum(repr(settings), crc32(dumped)), len(dumped)
 
 
 def checksum(text: str, before: int = 0) -> int:
@@ -46,16 +49,16 @@ def inherited_splits(plan: Plan, previous: Previous | None, traffic: Traffic) ->
     return previous.visit.splits if previous and previous.visit and previous.is_cached else None
 
 
-def starts_of(params: Json, tools: tuple[int, int], splits: Sequence[int], traffic: Traffic) -> tuple[list[Start], int]:
-    """Those that are large enough to cache, shortest first, and the key of the tools with the whole prompt."""
-    (key, size), found, done = tools, [], 0
+def starts_of(params: Json, tools: tuple[int, int], ends: Collection[int], traffic: Traffic) -> tuple[list[Start], int]:
+    """Those large enough to cache, shortest first, and the whole prompt's key. `ends` is from `split_system`."""
+    (key, size), found = tools, []
     loaded = [index for index, tool in enumerate(params.get("tools", ())) if not tool.get("defer_loading")]
     if loaded and size >= _SMALLEST:
         found.append(Start(Spot(TOOLS, loaded[-1]), key, traffic.fact(key)))
     blocks = as_blocks(params.get("system"))
     for index, block in enumerate(blocks):
-        key, done = checksum(block["text"], key), done + len(block["text"])
-        if size + done >= _SMALLEST and (done in splits or index == len(blocks) - 1):
+        key, size = checksum(block["text"], key), size + len(block["text"])
+        if size >= _SMALLEST and (index in ends or index == len(blocks) - 1):
             found.append(Start(Spot(SYSTEM, index), key, traffic.fact(key)))
     return found, key
 

@@ -1,7 +1,6 @@
 """What a process has seen of its own requests. The core reads it, and `sending/exchange.py` adds each call's lesson."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...caches import Cache
@@ -19,14 +18,17 @@ class Odds(NamedTuple):
     soon: float = 0
     after_pause: float = 0
 
+    def plus(self, outcome: "Odds") -> "Odds":
+        keeps = _MEMORY if outcome.total else 1
+        return Odds(*(keeps * old + new for old, new in zip(self, outcome, strict=True)))
+
 
 class Sighting(NamedTuple):
     """Of the start of a request."""
 
     time: float
-    is_repeat: bool
-    paused: bool  # it has come back after a pause
-    blocks_after: int = 0  # in its message
+    gaps: Odds  # between its sightings
+    blocks_after: int  # in its message
 
 
 class Prompt(NamedTuple):
@@ -48,8 +50,7 @@ class Memory:
         self.prompts: Cache[list[Prompt]] = Cache(8_000_000)
 
 
-@dataclass(frozen=True)
-class Traffic:
+class Traffic(NamedTuple):
     """One endpoint's share, at the time of one call."""
 
     memory: Memory
@@ -75,19 +76,17 @@ class Traffic:
             new = [Prompt(prompt[:length], True), *([Prompt(prompt, False)] if 2 * length < len(prompt) else ())]
             known = [item for item in known if item is not nearest or 2 * length < len(item.text)]
         starts = [item for item in dict.fromkeys([*new, *known]) if item.is_shared and prompt.startswith(item.text)]
-        lengths = sorted(len(item.text) for item in starts if len(item.text) < len(prompt))
-        return sorted({*lengths[:1], *lengths[-1:]}), list(dict.fromkeys([*starts, *new, *known]))[
-            :_PROMPTS_FOR_SAME_TOOLS
-        ]
+        lengths = [0]
+        for length in sorted(len(item.text) for item in starts if len(item.text) < len(prompt)):
+            # A start that grew by a line would confirm a guess at that line of another user's prompt.
+            lengths += [length] if length - lengths[-1] >= _SHORTEST_SHARED else []
+        return lengths[1:2] + lengths[2:][-1:], list(dict.fromkeys([*starts, *new, *known]))[:_PROMPTS_FOR_SAME_TOOLS]
 
     def learn(self, lesson: Lesson) -> None:
         facts = dict(lesson.facts)
         for key, outcome in lesson.outcomes:
-            keeps = _MEMORY if outcome.total else 1
-            facts[key] = Odds(
-                *(keeps * old + new for old, new in zip(facts.get(key) or self.odds(key), outcome, strict=True))
-            )
+            facts[key] = (facts.get(key) or self.odds(key)).plus(outcome)
         for key, value in facts.items():
             self.memory.facts.put((self.endpoint, key), value, 600)
         for key, prompts in lesson.prompts.items():
-            self.memory.prompts.put((self.endpoint, key), prompts, sum(200 + 2 * len(item.text) for item in prompts))
+            self.memory.prompts.put((self.endpoint, key), prompts, sum(200 + 2 * len(text) for text, _ in prompts))

@@ -4,12 +4,17 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ...api import usage
+from ...api.blocks import flattened, is_summary
 from ...api.content import Json
 from ...history.history import History
 from ...history.turn import Turn
 from ...plan.plan import Plan
 from ...records.record import Position, Record, Visit
+from .markers import LONG, SHORT
 from .traffic import Lesson, Traffic
+
+RESULTS, THINKING = 1, 2  # the bits of `Visit.cleared`
+_CLEARED = {"cleared_tool_uses": RESULTS, "cleared_thinking_turns": THINKING}
 
 
 class Previous(NamedTuple):
@@ -22,11 +27,17 @@ class Previous(NamedTuple):
     def is_cached(self) -> bool:
         return self.visit is not None and self.extended and self.age < self.visit.lifetime
 
+    @property
+    def has_paused(self) -> bool:
+        return self.visit is not None and (bool(self.visit.paused) or SHORT <= self.age < LONG)
+
 
 class Remembered(NamedTuple):
     """What a process keeps of its own reply, in case that comes back without its record."""
 
-    record: Record  # only what `previous_of` reads
+    history_digest: str
+    previous_thinking_id: str
+    visit: Visit
     thinking_blocks: int  # that the next request could have had
 
 
@@ -44,49 +55,54 @@ def previous_of(plan: Plan, start: int, traffic: Traffic) -> Previous | None:
     history = plan.history
     if (at := history.last_reply_at) is None:
         return None
-    record = history.latest.record if history.latest else None
-    if history.latest and record and record.visit and history.latest.position == at:
-        known = record
-    elif mine := remembered(history, at, plan.desired.options.scope, traffic):
-        known = mine.record
+    latest = history.latest if history.latest and history.latest.record.visit else None
+    known: Record | Remembered
+    if (not latest or latest.position != at) and (mine := remembered(history, at, plan.desired.options.scope, traffic)):
+        known = mine
+    elif latest:
+        at, known = latest
     else:
-        if not (history.latest and record and record.visit):
-            return Previous(None, at, True, 0)
-        at, known = history.latest
+        return Previous(None, at, True, 0)
     visit, read = Visit(*known.visit), plan.thinking.read
-    same_thinking = not plan.thinking.lost and (not known.previous_thinking_id or bool(read and read[0].position < at))
-    same_history = (
-        known.history_digest == history.digest(at) and same_thinking and not _newly_cleared(history, visit, at)
-    )
+    # The reply's own thinking wasn't in that request, so losing it changes nothing.
+    same_thinking = not known.previous_thinking_id or (not plan.thinking.lost and bool(read and read[0].position < at))
+    # Once the API clears old tool results, each new call makes it clear one more. So does each turn with thinking.
+    newly_cleared = visit.cleared & (RESULTS if history.turn(at).calls else THINKING)
+    same_history = known.history_digest == history.digest(at) and same_thinking and not newly_cleared
     same_summary = not plan.concessions.summary and not plan.concessions.retired
     return Previous(visit, at, same_history and same_summary and visit.start == start, visit.age(traffic.now))
 
 
-def _newly_cleared(history: History, visit: Visit, reply_at: Position) -> bool:
-    """Once the API clears old tool results, each new call makes it clear one more."""
-    return bool(visit.cleared and history.turn(reply_at).calls)
+def _cleared(response: Json) -> int:
+    edits = (response.get("context_management") or {}).get("applied_edits") or ()
+    return sum(bit for key, bit in _CLEARED.items() if any(key in edit for edit in edits))
 
 
-def miss_of(previous: Previous | None, figures: Json) -> str:
+def miss_of(previous: Previous | None, visit: Visit, history: History, response: Json) -> str:
     """Why the cache held less than the last request left there, if it did."""
     if previous is None or previous.visit is None or not previous.visit.lifetime:
         return ""
-    if (figures.get("cache_read_input_tokens") or 0) >= 0.9 * previous.visit.cached_tokens:
+    figures = usage.last_pass(response.get("usage") or {})
+    if (figures.get("cache_read_input_tokens") or 0) >= previous.visit.cached_tokens:
         return ""
-    return "expired" if previous.age >= previous.visit.lifetime else "unknown" if previous.extended else "changed"
+    if previous.age >= previous.visit.lifetime:
+        return "expired"
+    edited = _cleared(response) or response.get("input_transformations") or any(map(is_summary, response["content"]))
+    # The cache of all messages goes when images or citations first appear, and when an entry is to last longer.
+    added = flattened([block for _, turn in history.between(previous.reply_at, history.end) for block in turn.blocks])
+    has_media = any(block.get("type") in ("image", "document", "search_result") for block in added)
+    is_longer = visit.lifetime > previous.visit.lifetime
+    return "changed" if not previous.extended or edited or has_media or is_longer else "unknown"
 
 
-def completed(visit: Visit, response: Json, miss: str) -> Visit:
+def completed(visit: Visit, response: Json) -> Visit:
     figures = usage.context_of(response)
     cached = usage.input_tokens(figures) - (figures.get("input_tokens") or 0)
-    edits = (response.get("context_management") or {}).get("applied_edits") or ()
-    cleared = any("cleared_tool_uses" in edit for edit in edits)
-    return visit._replace(cached_tokens=cached, surprises=visit.surprises + (miss == "unknown"), cleared=int(cleared))
+    return visit._replace(cached_tokens=cached, cleared=_cleared(response))
 
 
 def with_reply(lesson: Lesson, plan: Plan, reply: Turn, record: Record, blocks_read: int) -> Lesson:
     visit = Visit(*record.visit)
-    brief = Record(history_digest=record.history_digest, previous_thinking_id=record.previous_thinking_id, visit=visit)
-    known = Remembered(brief, blocks_read + sum(reply.run_lengths))
+    known = Remembered(record.history_digest, record.previous_thinking_id, visit, blocks_read + sum(reply.run_lengths))
     facts = {_key(plan.desired.options.scope, question, reply): known for question in plan.history.turns[-1:]}
     return lesson._replace(facts={**lesson.facts, **facts, **dict.fromkeys(record.thinking_ids[-1:], visit.splits)})
