@@ -36,7 +36,7 @@ def endpoint_of(client: Any, model: str, extra_headers: Mapping[str, Any]) -> En
     classes = (cls.__name__.removeprefix("Async") for cls in type(client).__mro__)
     platform = next((CLIENTS[name] for name in classes if name in CLIENTS), "api")
     name = (str(client.base_url), model, _credential(client, extra_headers))
-    traffic = Traffic(TRAFFIC, name, time.time() + _skipped)
+    traffic = Traffic(TRAFFIC, hash(name), time.time() + _skipped)
     with _lock:
         return Endpoint(name, platform, _refusals.get(name, {}), JOBS, CACHES, traffic)
 

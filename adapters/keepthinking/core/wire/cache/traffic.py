@@ -9,6 +9,7 @@ from ...prompt.diff import common_length, line_start
 _MEMORY = 0.98  # how much of its weight an outcome keeps when the next one comes
 _PROMPTS_FOR_SAME_TOOLS = 12
 _SHORTEST_SHARED = 400  # characters
+_ENTRY = 1_400  # bytes for the largest fact, or for a prompt without its text, with its key and its place in the cache
 
 
 class Odds(NamedTuple):
@@ -46,15 +47,15 @@ class Memory:
     """For all endpoints. Threads that learn at once may overwrite one another, which costs only experience."""
 
     def __init__(self) -> None:
-        self.facts: Cache[Any] = Cache(8_000_000)
-        self.prompts: Cache[list[Prompt]] = Cache(8_000_000)
+        self.facts: Cache[Any] = Cache(12_000_000)
+        self.prompts: Cache[list[Prompt]] = Cache(4_000_000)
 
 
 class Traffic(NamedTuple):
     """One endpoint's share, at the time of one call."""
 
     memory: Memory
-    endpoint: Hashable
+    endpoint: int  # a hash of its name
     now: float
 
     def fact(self, key: Hashable) -> Any:
@@ -87,6 +88,7 @@ class Traffic(NamedTuple):
         for key, outcome in lesson.outcomes:
             facts[key] = (facts.get(key) or self.odds(key)).plus(outcome)
         for key, value in facts.items():
-            self.memory.facts.put((self.endpoint, key), value, 600)
+            self.memory.facts.put((self.endpoint, key), value, _ENTRY)
         for key, prompts in lesson.prompts.items():
-            self.memory.prompts.put((self.endpoint, key), prompts, sum(200 + 2 * len(text) for text, _ in prompts))
+            weight = sum(_ENTRY + item.text.__sizeof__() for item in prompts)
+            self.memory.prompts.put((self.endpoint, key), prompts, weight)
