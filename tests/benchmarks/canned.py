@@ -14,8 +14,8 @@ from .workload import MODEL
 PIECE = 16
 """Characters in a streamed event."""
 _USAGE = {
-    "input_tokens": 4,
-    "cache_creation_input_tokens": 850,
+    "input_tokens": 854,
+    "cache_creation_input_tokens": 0,  # the figures never change, so a write would make every next call a miss
     "cache_read_input_tokens": 120_000,
     "output_tokens": 340,
 }
