@@ -3,14 +3,14 @@
 import argparse
 import time
 
-from . import calls, cost, fake, features, growth, mixed, page, records, startup, streams, traffic, waiting
+from . import calls, cost, fake, features, growth, mixed, page, prompts, records, startup, streams, traffic, waiting
 from .figures import table
 from .frameworks import conditions
 from .timing import profile
 
 GROUPS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (traffic, mixed, cost, calls, streams, waiting, records, features, startup, growth, fake)
+    for module in (traffic, mixed, cost, calls, streams, waiting, records, features, prompts, startup, growth, fake)
 }
 
 

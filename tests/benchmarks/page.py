@@ -35,6 +35,8 @@ def write(results, docs=DOCS):
     parts = {name: table(figures) for name, figures in results.items()} | {"run": f"{machine()}\n\n{verdict(results)}"}
     for name, part in parts.items():
         start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+        if start not in text:
+            text += f"\n## {name.capitalize()}\n\n{start}\n{end}\n"
         text = f"{text[: text.index(start)]}{start}\n\n{part}\n\n{text[text.index(end) :]}"
     path.write_text(text, encoding="utf-8")
     (docs / "benchmarks.svg").write_text(chart(results["cost"], results["calls"]), encoding="utf-8")

@@ -28,11 +28,10 @@ def framework(request):
 
 
 @pytest.mark.parametrize("group", GROUPS)
-def test_each_group_runs_and_has_a_place_on_the_page(group):
+def test_each_group_runs(group):
     figures = measure(group, tiny=True)
     assert figures
     assert all(figure.cells for figure in figures)
-    assert f"<!-- {group} -->" in (page.DOCS / "benchmarks.md").read_text(encoding="utf-8")
 
 
 # This case misses its target of 8, as the docs say, so it is held to what it reaches.
@@ -108,11 +107,12 @@ def test_the_page_and_chart_come_from_the_figures_and_state_a_miss(tmp_path):
     shutil.copy(page.DOCS / "benchmarks.md", tmp_path)
     slow = beside_stock("LangChain", "10 messages", 0.003, 0.002, target=at_most(1.1))
     slow.profile = profile(lambda: lambda: workload.prose(0, 100))
-    results = {"cost": [beside_stock("LlamaIndex", "A <clock>", 4, 1)], "calls": [slow]}
+    results = {"cost": [beside_stock("LlamaIndex", "A <clock>", 4, 1)], "calls": [slow], "new": []}
     page.write(results, tmp_path)
 
     text = (tmp_path / "benchmarks.md").read_text(encoding="utf-8")
     assert f"<!-- calls -->\n\n{table([slow])}\n\n<!-- /calls -->" in text
     assert all(words in table([slow]) for words in ("1.50", "**missed**", "workload.py: prose"))
+    assert "## New\n\n<!-- new -->" in text
     assert "0 of 1 targets are met" in text
     assert {"A <clock>", "25%", "150%"} <= set(ElementTree.parse(tmp_path / "benchmarks.svg").getroot().itertext())
