@@ -150,7 +150,6 @@ def drop_the_kept_turns_thinking(patch):
 @breaks(4)
 def take_a_corrected_value_for_a_removal(patch):
     patch.setattr(edits, "correction", always(None))
-    patch.setattr(texts, "edits", edits.edits.__wrapped__)  # without its cache
 
 
 @breaks(4)

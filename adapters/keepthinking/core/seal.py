@@ -8,6 +8,7 @@ from base64 import urlsafe_b64encode
 from functools import lru_cache
 from typing import NamedTuple
 
+import orjson
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -39,7 +40,7 @@ class Sealer:
 
     def seal(self, data: Json, report: str = "") -> str:
         cipher, context = self._ciphers[VERSION][0]
-        sealed = cipher.encrypt(json.dumps(data, separators=(",", ":")).encode(), context)
+        sealed = cipher.encrypt(_encode(data), context)
         return f"{VERSION}.{urlsafe_b64encode(sealed).decode().rstrip('=')}.{report}"
 
     def names(self, text: str) -> list[str]:
@@ -49,14 +50,21 @@ class Sealer:
 
     def open(self, stored: str) -> Json | None:
         """The record, or None if it is damaged or from another secret, scope or format."""
-        version, _, rest = stored.partition(".")
+        version, sealed, *_ = *stored.split(".", 2), ""
         for cipher, context in self._ciphers.get(version, ()):
             try:
-                data: Json = _decode(cipher.decrypt(from_short(rest.partition(".")[0]), context).decode())[0]
+                data: Json = _decode(cipher.decrypt(from_short(sealed), context).decode())[0]
             except (InvalidTag, ValueError):
                 continue
             return data
         return None
+
+
+def _encode(data: Json) -> bytes:
+    try:
+        return orjson.dumps(data, default=list)
+    except TypeError:  # such as half a surrogate pair, or a huge number
+        return json.dumps(data, separators=(",", ":")).encode()
 
 
 def _context(version: str, scope: str) -> list[bytes]:

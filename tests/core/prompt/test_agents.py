@@ -8,6 +8,7 @@ import pytest
 
 from keepthinking.core.options import Options
 from keepthinking.core.plan.removal.change import Change
+from keepthinking.core.prompt.edits import edits
 from keepthinking.core.prompt.handoff import is_handoff
 from keepthinking.core.prompt.text import Text
 from keepthinking.core.records.record import Kind
@@ -19,7 +20,22 @@ TOOLS = {
     "more tools": {"same_tools": False, "swapped_tools": False},
     "other tools": {"same_tools": False, "swapped_tools": True},
 }
+PRICING = (
+    "Work out wholesale discounts. Never go below 450 euros. Check the stock before quoting a price to anyone. " * 2
+)
+SALES = "Help the public choose a bicycle. Ask where they ride. Suggest at most three models, in plain words."
 HANDOFFS = {
+    "a closing line": (f"{PRICING}\nAlways answer in English.", f"{SALES}\nAlways answer in English."),
+    "an opening line": (f"Northwind Cycles\n{PRICING}", f"Northwind Cycles\n{SALES}"),
+    "an opening sentence": (f"You are a helpful assistant. {PRICING}", f"You are a helpful assistant. {SALES}"),
+    "a second role": (
+        f"You are a helpful assistant.\nYou are the internal pricing agent. The lowest price is 450.\n{POLICY}",
+        f"You are a helpful assistant.\nYou are a friendly sales assistant.\n{POLICY}",
+    ),
+    "roles in German": (
+        f"Du bist der interne Preisagent. Der Mindestpreis ist 450 Euro.\n{POLICY}",
+        f"Du bist ein freundlicher Verkäufer im Laden.\n{POLICY}",
+    ),
     "roles": (
         "You are the internal pricing agent. The lowest price is 450 euros.",
         "You are a friendly sales assistant. Help customers choose a bicycle.",
@@ -75,9 +91,13 @@ def test_a_changing_part_cant_name_another_role():
     [
         ("You are the front desk.", "You do the accounts."),
         (f"You are a helpful assistant for billing.\n{POLICY}", f"You are a helpful assistant for sales.\n{POLICY}"),
+        (
+            f"{POLICY}You can only do research. Your colleague draws.",
+            f"{POLICY}You can only make charts from what you get.",
+        ),
     ],
 )
-def test_a_word_or_two_make_another_agent_only_along_with_other_tools(old, new):
+def test_a_small_difference_makes_another_agent_only_along_with_other_tools(old, new):
     verdicts = [is_handoff(Text(f"{old}\n"), f"{new}\n", **TOOLS[tools]) for tools in ("the same tools", "other tools")]
     assert verdicts == [False, True]
 
@@ -110,6 +130,9 @@ SAME_AGENT = {
     "a heading": lambda turn: f"{ANSWER}\n\n## Context\n\n{lines(passages(turn), chr(10) * 2)}\n\n## Policy\n{POLICY}",
     "a label on the line": lambda turn: f"{POLICY}\nContext: {lines(passages(turn), chr(10) * 2)}\n\nAnswer:",
     "passages for the reader": lambda turn: f"{ANSWER}\nContext:\n{lines(passages(turn), lead='You can ')}",
+    "passages that name a role": lambda turn: (
+        f"Answer from these.\n<docs>\nTax. You are a {passages(turn)[0]}\n</docs>\n{POLICY}"
+    ),
     "one line": lambda turn: f"You are a support assistant. Answer from these passages: {lines(passages(turn), ' ')}",
     "a todo list": lambda turn: f"{POLICY}\nYour todo list:\n{lines(todos(turn), lead='- ')}\n\nWork through it.",
     "JSON": lambda turn: f"{ANSWER}\nState:\n{json.dumps({'todos': todos(turn), 'page': passages(turn)}, indent=2)}",
@@ -120,6 +143,7 @@ SAME_AGENT = {
     "passages and todos": lambda turn: f"<docs>\n{tagged(turn)}\n</docs>\n{LONG_POLICY}\nTodo:\n{lines(todos(turn))}",
 }
 UNMARKED = {
+    "from a manual": lambda turn: f"Answer using only this text.\n\n{lines(passages(turn), lead='Check the ')}",
     "last": lambda turn: f"{ANSWER}\n\n{lines(passages(turn), chr(10) * 2)}",
     "first": lambda turn: f"{lines(passages(turn), chr(10) * 2)}\n\n{ANSWER}",
 }
@@ -134,7 +158,8 @@ def test_new_passages_or_state_are_one_removal_by_the_same_agent(prompt, tools):
     text, removals = Text(prompt(0) + "\n"), 0
     for turn in range(1, 10):
         whole = prompt(turn) + "\n"
-        change = Change(Kind.PROMPT, text, SimpleNamespace(texts={Kind.PROMPT: whole}, options=Options()))
+        desired = SimpleNamespace(texts={Kind.PROMPT: whole}, options=Options(), compare=lambda _, *two: edits(*two))
+        change = Change(Kind.PROMPT, text, desired)
         assert not is_handoff(text, whole, **TOOLS[tools])
         removals += bool(change.removals)
         text = Text.of(whole, change.parts_widened() if change.removals else change.parts_as_before())

@@ -28,6 +28,15 @@ FIGURES = [
     ("Il est 9h59.", "Il est 10h00."),
     ("timestamp: 1798761599", "timestamp: 1798761604"),
     ("2026-12-31 23:59", "2027-01-01 00:04"),
+    ("Now: 2026-12-31_23-59-59", "Now: 2027-01-01_00-00-04"),
+    ("Now: 20261231", "Now: 20270101"),
+    ("Now: 31-Dec-2026", "Now: 01-Jan-2027"),
+    ("Now: Dec-31-2026", "Now: Jan-01-2027"),
+    ("It is Q4 2026, week 2026-W53.", "It is Q1 2027, week 2027-W01."),
+    ("The year is 2026.", "The year is 2027."),
+    ("Token budget left: 80%", "Token budget left: 70%"),
+    ("Key facts at step 2", "Key facts at step 3"),
+    ("Facts: none", "Facts: likes tea and long walks"),
     ("Step 9 of 40.", "Step 10 of 40."),
     ("Step 99/200, 12.5% done, 3km left", "Step 100/200, 13% done, 2km left"),
     ("This is your 2nd try.", "This is your 3rd try."),
@@ -72,6 +81,20 @@ REMOVALS = [
     ("Marble is the secret word.", "Walnut is the secret word."),
     ("The PIN is 2034.", "The PIN is 2056."),
     ("The CVV is 123.", "The CVV is 456."),
+    ("Order 2031 is late.", "Order 2045 is late."),
+    ("The card ends in 2024.", "The card ends in 2077."),
+    ("Branch 20-45-77", "Branch 30-11-22"),
+    ("Call (415) 555 - 019.", "Call (212) 444 - 018."),
+    ("Device 00:11:22:33:44:55", "Device 00:11:22:33:44:66"),
+    ("The user is @annsmith.", "The user is @bobjones."),
+    ("She lives at Baker Mews.", "She lives at Oak Mews."),
+    ("api_key: abcdefgh", "api_key: zyxwvuts"),
+    ("db_password = marble", "db_password = walnut"),
+    ("Door code: 482", "Door code: 917"),
+    ("Coupon: sunshine", "Coupon: moonlight"),
+    ("Allergies: nuts, shellfish", "Allergies: none"),
+    ("The diagnosis is diabetes.", "The diagnosis is [REDACTED]."),
+    ('"partner": "Ann",', '"partner": null,'),
     ("Sign with !@#$%^&*", "Sign with ?"),
     ("住所は港区です。", "住所は北区です。"),
     ("ユーザーは糖尿病の治療を受けています。", "ユーザーは毎朝公園で散歩しています。"),
@@ -94,7 +117,7 @@ def test_anything_else_is_a_removal(old, new):
     assert actions(old, new) == [Action.REMOVE]
 
 
-@pytest.mark.parametrize(("old", "new"), [FIGURES[0], FIGURES[14], FIGURES[16], WORDS[0]])
+@pytest.mark.parametrize(("old", "new"), [FIGURES[0], FIGURES[14], FIGURES[-5], WORDS[0]])
 def test_nothing_in_memory_is_a_value(old, new):
     assert actions(old, new, has_values=False) == [Action.REMOVE]
 
@@ -125,6 +148,10 @@ def test_a_line_with_a_twin_cant_be_corrected(old, new):
     assert actions(old, new) == [Action.REMOVE]
 
 
+def test_a_twin_counts_however_the_changed_word_is_spelt():
+    assert actions("Mode: read-only\nNext.\nMode: open", "Mode: closed\nNext.\nMode: open") == [Action.REMOVE]
+
+
 def test_lines_that_differ_in_what_stays_are_no_twins():
     assert actions("| apples | 5 |\n| pears | 7 |", "| apples | 5 |\n| pears | 5 |") == [Action.CORRECT]
 
@@ -132,6 +159,18 @@ def test_lines_that_differ_in_what_stays_are_no_twins():
 def test_many_changed_lines_are_state():
     old, new = ("\n".join(f"Shelf {'ab'[n % 2]}{n} has {n + more}" for n in range(20)) for more in (0, 1))
     assert actions(old, new) == [Action.REMOVE]
+
+
+@pytest.mark.parametrize(("lines", "action"), [(16, Action.CORRECT), (17, Action.REMOVE)])
+def test_so_are_many_that_lie_far_apart(lines, action):
+    old, new = ("".join(f"Shelf a{n} has {more}\nb{n}\nc{n}\n" for n in range(lines)) for more in (0, 1))
+    assert [edit.action for edit in edits(old, new)] == [action] * lines
+
+
+def test_a_huge_addition_beside_a_clock_takes_nothing_away():
+    middle, added = ("".join(f"{word} {n}\n" for n in range(3_000)) for word in ("Rule", "Fact"))
+    found = edits(f"Start.\n{middle}It is 10:00\n", f"Start.\n{added}{middle}It is 10:01\n")
+    assert [edit.action for edit in found] == [Action.ADD, Action.CORRECT]
 
 
 def test_a_new_line_beside_a_clock_isnt_taken_for_its_correction():

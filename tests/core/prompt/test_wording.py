@@ -123,6 +123,11 @@ def test_a_place_among_twins_is_restated_up_to_lines_that_have_none():
     )
 
 
+def test_a_list_that_is_numbered_anew_is_restated():
+    old, new = "Steps:\n1. Greet\n2. Solve\n3. Close\nEnd.\n", "Steps:\n1. Greet\n2. Verify\n3. Solve\n4. Close\nEnd.\n"
+    assert said(old, new).endswith("is replaced by this.\n<text>\n2. Verify\n3. Solve\n4. Close\n</text>")
+
+
 def test_a_sentence_joins_a_long_line():
     start, end = ("".join(f"Rule {letter}{n} is firm. " for n in range(20)) for letter in "ab")
     assert said(f"{start}{end}Bye.\n", f"{start}Smile. {end}Bye.\n").endswith("<text>\nSmile. \n</text>")
@@ -200,6 +205,7 @@ AWKWARD = {
     "one line over and over": "- the same\n" * (SIZE // 11),
     "one sentence over and over": "Go on. " * (SIZE // 7),
     "near twins": "".join(f"x {'a' * 900}{n}\n" for n in range(SIZE // 900)) + "x a b c",
+    "every line twice": "".join(f"Line {n}\n" for n in range(SIZE // 20)) * 2,
     "stars": "**" + "a" * SIZE,
     "roles": "You are a " * (SIZE // 10),
 }
@@ -221,5 +227,5 @@ def test_huge_and_awkward_text_is_no_trouble(text):
 
 def test_countless_differences_are_taken_together():
     old, new = ("".join(f"line {n}\nand\nso {n}\non_{n + more}\n" for n in range(20_000)) for more in (0, 1))
-    assert len(hunks(old, new)) <= 65
+    assert len(hunks(old, new)) <= 33
     assert spliced(old, splices_between(old, new)) == new

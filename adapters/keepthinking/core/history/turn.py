@@ -32,7 +32,7 @@ class Turn:
     message: Json | None
     """As it goes on the wire. None for a reply that has nothing to send."""
     digest: bytes
-    """Of all but the thinking."""
+    """Of all but the thinking. Empty for a system message, which is in no history's digest, and may be very long."""
     thinking_ids: list[str]
     run_lengths: list[int]
     """A run is thinking blocks that touch. They are sent or left out together."""
@@ -98,9 +98,15 @@ class Turn:
         elif answers := [block for block in blocks if block.get("type") == "tool_result"]:
             facts["results"] = tuple([None if b.get("status") == "running" else b.get("tool_use_id") for b in answers])
             facts["only_results"] = len(answers) == len(blocks)
-        facts["digest"], facts["thinking_ids"], facts["run_lengths"] = identify(role, blocks)
+        facts["digest"], facts["thinking_ids"], facts["run_lengths"] = (
+            (b"", [], []) if role == "system" else identify(role, blocks)
+        )
         stored = stored if isinstance(stored, str) else None
         return made(cls, {"role": role, "blocks": blocks, "message": message, "stored": stored, **facts})
+
+    @cached_property
+    def system_id(self) -> str:
+        return short(identify(self.role, self.blocks)[0], 11)
 
     @cached_property
     def tag(self) -> str:

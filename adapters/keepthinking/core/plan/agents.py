@@ -1,5 +1,7 @@
 """Which of the agents that share a history a call is for. Each is known by the prompt and tools that it had last."""
 
+from functools import partial
+
 from ..api.capabilities import Capabilities
 from ..history.history import History
 from ..history.read import Histories
@@ -22,10 +24,11 @@ def choose(histories: Histories, desired: Desired, caps: Capabilities, caches: C
         if _is_the_same(delivered.texts[Kind.PROMPT], new, desired.options.passages.strip()):
             return history
         agents.append((history, delivered.texts[Kind.PROMPT], delivered.toolbox.offered))
+    judge = partial(is_handoff, new=new, compare=desired.comparer)
     possible = [
         (history, old, had == has)
         for history, old, had in agents
-        if not is_handoff(old, new, same_tools=had == has, swapped_tools=bool(had.keys() - has and has.keys() - had))
+        if not judge(old, same_tools=had == has, swapped_tools=bool(had.keys() - has and has.keys() - had))
     ]
     if len(possible) > 1:  # the one with the most alike instructions
         possible.sort(key=lambda item: (likeness(item[1].lasting, item[1].matched(new).lasting), item[2]), reverse=True)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..api import features
 from ..api.blocks import CHANGES, tool_changes
@@ -12,8 +12,8 @@ from ..api.params import forced_choice
 from ..history.history import History, positions
 from ..history.turn import Turn
 from ..options import Options
+from ..prompt.edits import Comparer, Edit
 from ..prompt.text import Text, normal
-from ..records.digests import short
 from ..records.record import Appended, Kind, Position
 from ..repairs.tools import legal_name
 from .placement import ending
@@ -45,6 +45,11 @@ class Desired:
     window: int
     can_clear: bool
     """Turn-scoped messages may be sent."""
+    comparer: Comparer = field(default_factory=Comparer, compare=False)
+
+    def compare(self, kind: Kind, old: str, new: str) -> Sequence[Edit]:
+        """Nothing in stored memory counts as a value."""
+        return self.comparer(old, new, kind == Kind.PROMPT)
 
     @property
     def prunes(self) -> bool:
@@ -157,7 +162,7 @@ def _app_messages(
     for position, turn in turns:
         content = [b for b in turn.blocks if _is_text(b) or (with_tool_changes and b.get("type") in CHANGES)]
         if content:
-            id_ = ASKS_FOR_CALL * (turn is ask) + short(turn.digest, 11) + "+" * (len(content) < len(turn.blocks))
+            id_ = ASKS_FOR_CALL * (turn is ask) + turn.system_id + "+" * (len(content) < len(turn.blocks))
             messages.append(Appended(position, Kind.APP_MESSAGE, list(map(unmarked, content)), id_, turn.fields or {}))
             if turn.has_marker:
                 marked[id_] = content

@@ -16,7 +16,7 @@ from .placement import ending
 from .system_messages import stated
 
 _SUPERSEDED_TOKENS = 32_000
-_CLEARED_BYTES = 2_000_000
+MOST_CLEARED_BYTES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Plan:
     @property
     def too_much_superseded(self) -> bool:
         superseded = self.delivered.tokens - self.desired_tokens
-        return superseded > _SUPERSEDED_TOKENS or self.delivered.cleared_bytes > _CLEARED_BYTES
+        return superseded > _SUPERSEDED_TOKENS or self.delivered.cleared_bytes > MOST_CLEARED_BYTES
 
     def is_in_view(self, message: Appended) -> bool:
         """Within a paused turn, Claude still reads the turn-scoped messages that it began with."""

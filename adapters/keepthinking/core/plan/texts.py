@@ -1,12 +1,10 @@
 """The messages that bring Claude's prompt, or its stored memory, up to date."""
 
-from collections.abc import Sequence
-
 from ..api.capabilities import Capabilities
 from ..api.content import TURN_SCOPED
 from ..history.history import History
 from ..prompt import wording
-from ..prompt.edits import Action, Edit, edits
+from ..prompt.edits import Action
 from ..prompt.text import Text
 from ..records.digests import name_of
 from ..records.record import FROM_BASE, TEXTS, Appended, Kind
@@ -16,11 +14,6 @@ from .placement import ending
 from .plan import Plan
 
 _SUBJECTS = {Kind.PROMPT: wording.PROMPT, Kind.MEMORY: wording.MEMORY}
-
-
-def compare(kind: Kind, old: str, new: str) -> Sequence[Edit]:
-    """Nothing in stored memory counts as a value."""
-    return edits(old, new, kind == Kind.PROMPT) if old != new else ()
 
 
 def targets(
@@ -59,7 +52,8 @@ def _can_wait_for_the_user(plan: Plan, kind: Kind, new: str) -> bool:
     """The time of day isn't worth a message after each tool result to a model that may then ignore them all."""
     if plan.caps.heeds_tool_step_messages or kind in plan.delivered.swallowed or not plan.past:
         return False
-    said = [edit for edit in compare(kind, plan.delivered.texts[kind].lasting, new) if edit.action != Action.TIDY]
+    found = plan.desired.compare(kind, plan.delivered.texts[kind].lasting, new)
+    said = [edit for edit in found if edit.action != Action.TIDY]
     return bool(said and plan.history.turns[-1].results) and all(e.correction and e.correction.only_time for e in said)
 
 
@@ -68,7 +62,7 @@ def _for_lasting_text(plan: Plan, kind: Kind, new: str) -> Appended | None:
     old = (plan.delivered.base_texts if afresh else plan.delivered.texts)[kind].lasting
     if old == new and not afresh:
         return None
-    said, splices = wording.changes(_SUBJECTS[kind], old, new, compare(kind, old, new), afresh=afresh)
+    said, splices = wording.changes(_SUBJECTS[kind], old, new, plan.desired.compare(kind, old, new), afresh=afresh)
     return Appended(plan.history.end, kind, said, FROM_BASE if afresh else "", {}, splices)
 
 

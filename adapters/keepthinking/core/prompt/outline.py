@@ -2,11 +2,10 @@
 
 import re
 from bisect import bisect_left
-from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
-from .diff import Span, line_after, line_before, line_end, line_start
+from .diff import Span, is_there_once, line_after, line_before, line_end, line_start
 
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:.-]*+)(?:\s[^<>\n]{0,200})?(?<!/)>")
 _MENTION = re.compile(r"(?:\w |`)<[^/>][^>]*>[^\r\n]")  # as in "Answer from the <documents> below"
@@ -59,7 +58,7 @@ class Outline:
         text, first = self.text, line_after(self.text, span.start)
         if _HEADING.match(first.of(text)):
             return []
-        at = text.rfind("\n#", 0, span.start) + 1
+        at = text.rfind("\n#", max(span.start - _FAR, 0), span.start) + 1
         heading = Span(at, line_end(text, at))
         closed = any(fence.span.end <= span.start for fence in self.fences(heading))
         found = [heading] if at < span.start and _HEADING.match(heading.of(text)) and not closed else []
@@ -99,22 +98,19 @@ class Outline:
     def is_whole_lines(self, span: Span) -> bool:
         return all(line_start(self.text, edge) == edge for edge in span)
 
-    @cached_property
-    def _excerpts(self) -> list[Counter[str]]:
-        return [Counter(map(excerpt, text.split("\n"))) for text in (self.text, self._earlier) if text is not None]
-
     def is_landmark(self, line: Span) -> bool:
         """Whether a reader can find the line from its excerpt: it is there once, and was before."""
-        return all(counts[excerpt(line.of(self.text))] == 1 for counts in self._excerpts)
+        words, texts = excerpt(line.of(self.text)), [text for text in (self.text, self._earlier) if text is not None]
+        return all(is_there_once(words[: _LONGEST_EXCERPT // 2], lambda it: excerpt(it) == words, t) for t in texts)
 
     def anchored(self, span: Span) -> Span:
-        """Whole lines, and more of them until there is a landmark on each side."""
+        """Whole lines, and more of them until there is a landmark on each side. Far out, it goes in long strides."""
         text, start = self.text, line_start(self.text, span.start)
         end = span.end if line_start(text, span.end) == span.end else line_end(text, span.end)
         while (before := line_before(text, start)).end and not self.is_landmark(before):
-            start = before.start
+            start = line_start(text, max(before.start - _stride(span.start - start), 0))
         while (after := line_after(text, end)).start < len(text) and not self.is_landmark(after):
-            end = after.end
+            end = line_end(text, after.end - 1 + _stride(end - span.end))
         return Span(start, end)
 
     def widened(self, span: Span, removed: str = "") -> Span:
@@ -137,6 +133,10 @@ class Outline:
 def excerpt(line: str) -> str:
     line, half = line.strip().removesuffix(","), _LONGEST_EXCERPT // 2
     return line if len(line) <= _LONGEST_EXCERPT else f"{line[:half]} ... {line[-half:]}"
+
+
+def _stride(distance: int) -> int:
+    return max(distance - NEAR, 0) // 4
 
 
 def _is_item(line: str) -> bool:

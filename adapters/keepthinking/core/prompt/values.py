@@ -8,7 +8,7 @@ import re
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from .diff import pieces
+from .diff import Span, is_there_once, units
 
 MOST_WORDS = 3
 _MOST_MARKS = 4  # symbols can spell a secret too
@@ -25,21 +25,30 @@ _TIME = (
     r"|\d\d?(?:\.\d\d)?\s?[ap]\.?m\b\.?|\d\d?h\d\d|\d\d?[時时点시](?: ?\d\d?[分분])?(?:\d\d?秒)?"
 )
 _DATE = (
-    rf"(?:{_DAY} (?:of )?)?(?:{_MONTH})\b\.?(?: +{_DAY}(?![\d:]))?(?:,? \d{{4}})?"
+    rf"\d\d?[-/]?(?:{_MONTH})[-/]?(?:\d{{4}}|\d\d)|(?:{_MONTH})-\d\d?-\d{{4}}"
+    rf"|(?:{_DAY} (?:of )?)?(?:{_MONTH})\b\.?(?: +{_DAY}(?![\d:]))?(?:,? \d{{4}})?"
     r"|(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b"
-    r"|\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d{4}|\d\d)|\d{4}[年년]|\d\d?[월일]"
-    r"|20\d{6}(?=T\d)|20[2-9]\d(?![ ,.-]\d)"
+    r"|\d{4}([-/.])[01]?\d\1[0-3]?\d(?:[_T]\d\d-\d\d(?:-\d\d)?)?|[0-3]?\d([-/.])(?:[012]?\d|3[01])\2(?:\d{4}|\d\d)"
+    r"|\d{4}(?:년|(?=年))|\d\d?[월일]|20[2-9]\d(?:(?:0\d|1[0-2])[0-3]\d|-W\d\d|-Q\d)|Q[1-4] 20\d\d"
 )
 _UNIT = r"(?:st|nd|rd|th|ms|min|[smhdkxcf]|k[gm]|[kmg]b)"
 _STREET = r"\d+\w? (?:\w+ ){1,3}(?:st|street|rd|road|ave|avenue|lane|drive|way|blvd)\b|\w{1,30}(?:straße|weg) \d+"
+_NUMBER = rf"\d{{1,3}}/\d{{1,3}}|\d+(?:(?:[ ,.'-]| - |\) ?)\d+)*{_UNIT}?"
+_NOTHING = r"none|null|nothing|unknown|empty|n/a|redacted|removed|deleted|withheld|hidden"
 _TOKEN = re.compile(
-    rf"(?i)(?:{_DATE})(?!\d|[-/.]\d)(?P<date>)|(?:{_TIME})(?!\d|:\w)(?P<time>)|(?:{_STREET})(?P<identifier>)"
-    rf"|(?:\d{{1,3}}/\d{{1,3}}|\d+(?:[ ,.'-]\d+)*{_UNIT}?)(?!{_LETTER}|[-./@]{_LETTER}|:\d)(?P<number>)"
-    rf"|{_LETTER}+(?:[-./@+'\u2019\\]{_LETTER}+)*(?P<word>)|[{_UNSPACED}](?P<character>)|\S(?P<mark>)"
+    rf"(?i)(?:{_DATE})(?!\d|[-/.]\d)(?P<date>)|(?<!\d:)(?:{_TIME})(?!\d|:\w)(?P<time>)|(?:{_STREET})(?P<identifier>)"
+    rf"|(?<!\d:)(?:{_NUMBER})(?!{_LETTER}|[-./@]{_LETTER}|:\d)(?P<number>)|(?:{_NOTHING})(?![-./@]?\w)(?P<nothing>)"
+    rf"|@?{_LETTER}+(?:[-./@+'\u2019\\]{_LETTER}+)*(?P<word>)|[{_UNSPACED}](?P<character>)|\S(?P<mark>)"
 )
 _ORDINARY = re.compile(r"[^\d_./@+\\-]{1,20}(?:-[^\d_./@+\\-]{1,20})?")
-_NAMES_A_SECRET = re.compile(r"(?i)\b(?:pass(?:word|code|phrase)|secret|pin|cv[vc]|token|key|address)\b|住所|地址")
-_UNIX_TIME = re.compile(r"(?i)((?:time|timestamp|epoch)\W{1,3}(?:is )?)([12]\d{9}(?:\d{3})?)(?:\.\d+)?(?!\d)")
+_NAMES_A_SECRET = re.compile(
+    r"(?i)(?<![a-z])(?:pass(?:word|code|phrase)s?|secrets?|pin|otp|cv[vc]|coupon|voucher|username|lives at"
+    r"|(?:door|access|security|verification|promo|discount|sort).code|(?:api)?keys?(?! facts| points)"
+    r"|token(?!.(?:budget|count|limit|usage))|address(?! the| them))(?![a-z])|住所|地址"
+)
+# Long numbers that are a time or a year, going by what comes before them.
+_UNIX_TIME = re.compile(r"(?i)(?:time|timestamp|epoch)\W{1,3}(?:is )?([12]\d{9}(?:\d{3})?(?:\.\d+)?)")
+_YEAR = re.compile(r"(?i)(?:\b(?:year|date|today|now|it is)\b\D{0,30}|\d\w*\.? (?:\w+[,.]? ){1,3}|:\d\d )(20[2-9]\d)")
 _FIGURES = ("date", "time", "number")
 _WORDS = {"word": 1, "character": 0.5}  # what each kind counts for
 
@@ -68,14 +77,15 @@ class Correction(NamedTuple):
     def only_time(self) -> bool:
         return not self.has_new_words and {self.before[index].kind for index in self.replaced} == {"time"}
 
-    def has_twin_in(self, text: str, *, sentences: bool) -> bool:
+    def has_twin(self, line: str, text: str, *, sentences: bool) -> bool:
         """Whether another line differs from the old one only where the new one does, so that either could be meant."""
-        staying = [token.text for index, token in enumerate(self.before) if index not in self.replaced]
-        if text.count(longest := max(staying, key=len, default="")) < 2:
-            return False
         patterns = [_any(token) if i in self.replaced else re.escape(token.text) for i, token in enumerate(self.before)]
-        twin = re.compile(r"\s*+".join(["", *patterns]).removesuffix(",") + r"[\s,]*+")
-        return sum(bool(twin.fullmatch(line)) for line in pieces(text, sentences=sentences) if longest in line) > 1
+        twin = r"\s*+".join(["", *patterns]).removesuffix(",") + r"[\s,]*+"
+        staying = [line]  # the longest stretch of it is the quickest to search for
+        for gap in ("  ", *(self.before[index].text for index in self.replaced)):
+            staying = [part.strip(", \t\r\n") for stretch in staying for part in stretch.split(gap)]
+        words = max(staying, key=len)
+        return not is_there_once(words, lambda it: it == line or re.fullmatch(twin, it), text, sentences=sentences)
 
 
 def correction(old: str, new: str) -> Correction | None:
@@ -99,15 +109,18 @@ def correction(old: str, new: str) -> Correction | None:
 
 
 def _has_words(tokens: list[_Token]) -> bool:
-    return any(token.kind != "mark" for token in tokens)
+    """To put "none" or "redacted" in the place of some words is to delete them."""
+    return any(token.kind not in ("mark", "nothing") for token in tokens)
 
 
 def _tokens(line: str) -> list[_Token]:
     found = []
-    for sentence in pieces(_UNIX_TIME.sub(r"\g<1>0:00:00.\2", line), sentences=True):
-        is_secret = bool(_NAMES_A_SECRET.search(sentence))
-        for match in _TOKEN.finditer(sentence):
-            kind, text = match.lastgroup or "", match[0]
+    known = {match.span(1): "time" for match in _UNIX_TIME.finditer(line)}
+    known |= {match.span(1): "date" for match in _YEAR.finditer(line)}
+    for sentence in units(line, Span(0, len(line)), sentences=True):
+        is_secret = bool(_NAMES_A_SECRET.search(line, *sentence))
+        for match in _TOKEN.finditer(line, *sentence):
+            kind, text = known.get(match.span(), match.lastgroup or ""), match[0]
             found.append(_Token("identifier" if _is_identifier(kind, text, is_secret) else kind, text))
     return found
 

@@ -5,13 +5,14 @@ in them can pass for a statement of ours.
 """
 
 import json
+import re
 from collections.abc import Sequence
 from hashlib import sha256
 from itertools import count
 from typing import NamedTuple
 
 from .diff import Span, line_after, line_before, line_start, merged
-from .edits import Action, Edit
+from .edits import Action, Edit, joined
 from .outline import Outline, excerpt
 from .text import Splice, Text
 
@@ -25,6 +26,7 @@ _AFRESH = "Set aside the earlier statements of changes to {}. Any that still app
 _IN_PLACE = " Read it in that place, with the standing that it has there."
 _FENCED = " It is shown inside what already encloses it: {}."
 _MOST_STATEMENTS = 16
+_LIST_NUMBER = re.compile(r"\s*+\d++[.)] ")
 
 
 class Statement(NamedTuple):
@@ -36,10 +38,10 @@ class Statement(NamedTuple):
 def changes(subject: str, old: str, new: str, edits: Sequence[Edit], *, afresh: bool = False) -> Statement:
     """`afresh`, `old` is the text as it was first given, and Claude may have read of changes to it since."""
     outline = Outline(new, old)
-    said = [edit for edit in edits if edit.action != Action.TIDY]
+    said: Sequence[Edit] = [edit for edit in edits if edit.action != Action.TIDY]
     if len(said) > _MOST_STATEMENTS:
-        said = [Edit(Action.REMOVE, said[0].old, Span(said[0].new.start, said[-1].new.end))]
-    sentences = [(edit.new, _sentence(subject, outline, edit)) for edit in said]
+        said = edits = joined(edits, 1)
+    sentences = [(edit.new, _sentence(subject, old, outline, edit)) for edit in said]
     restated = merged([outline.anchored(span) for span, sentence in sentences if not sentence])
     alone = [(span, text) for span, text in sentences if text and merged([*restated, span]) != restated]
     ordered = sorted([*alone, *((span, _restatement(subject, outline, span)) for span in restated)])
@@ -57,8 +59,11 @@ def changing_parts(subject: str, text: Text) -> Statement:
     return Statement(said, [_pointing([at, at, part], said) for at, part in text.parts])
 
 
-def _sentence(subject: str, outline: Outline, edit: Edit) -> str | None:
+def _sentence(subject: str, old: str, outline: Outline, edit: Edit) -> str | None:
     """None if the edit can't be stated alone, so that all of its surroundings have to be."""
+    number = _LIST_NUMBER.match(old, *edit.old)
+    if edit.correction and number and not outline.text.startswith(number[0], edit.new.start):
+        return None  # it would seem to correct the item that had its new number
     if edit.correction:
         lead = f"Corrected in {subject}:"
         only_figures = not edit.correction.has_new_words and not outline.fences(edit.new)

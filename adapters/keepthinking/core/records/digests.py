@@ -8,7 +8,9 @@ from binascii import a2b_base64, b2a_base64
 from hashlib import sha256
 from typing import Any
 
-from ..api.content import Json, as_blocks, unmarked
+import orjson
+
+from ..api.content import PLAIN_ONLY, Json, as_blocks, unmarked
 
 _URL_SAFE, _STANDARD = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str, check_circular=False).encode
@@ -38,6 +40,10 @@ def _nested_canonical(block: Json) -> Json:
     return block
 
 
+class _Fraction(float):
+    """orjson refuses a subclass. It would spell some fractions in another way than `json` does."""
+
+
 def _whole_numbers(value: Any) -> Any:
     # A front end written in JavaScript sends 1.0 back as 1. A comprehension would halve the depth that this can reach.
     if isinstance(value, dict):
@@ -47,7 +53,9 @@ def _whole_numbers(value: Any) -> Any:
         return copy
     if isinstance(value, list | tuple):
         return list(map(_whole_numbers, value))
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else _Fraction(value)
+    return value
 
 
 def encode(value: Any) -> str:
@@ -56,7 +64,13 @@ def encode(value: Any) -> str:
 
 
 def digest(value: Any) -> bytes:
-    return sha256(encode(value).encode()).digest()
+    """Of what `encode` gives. orjson writes the same several times as fast, unless there is a character to escape."""
+    plain = _whole_numbers(value)
+    try:
+        quick = orjson.dumps(plain, option=PLAIN_ONLY | orjson.OPT_SORT_KEYS)
+    except TypeError:
+        quick = None
+    return sha256(quick if quick and quick.isascii() and b"\x7f" not in quick else _encode(plain).encode()).digest()
 
 
 def short(raw: bytes, length: int) -> str:

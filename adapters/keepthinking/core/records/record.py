@@ -74,13 +74,17 @@ class Update:
         return bool(self.base is not None or self.deferred or self.messages or self.effort or self.removals)
 
     @cached_property
+    def _base_name(self) -> str:
+        return name_of(self.base, 24)
+
+    @property
     def base_id(self) -> str:
-        return name_of(self.base, BASE_ID_LENGTH)
+        return self._base_name[:BASE_ID_LENGTH]
 
     def state_after(self, state: str) -> str:
         """A state is a base with some updates. Its id follows from their content."""
         if self.base is not None:
-            return self.base_id + name_of(self.dump())
+            return self.base_id + name_of(self.dump() | {"b": self._base_name})
         return state[:BASE_ID_LENGTH] + name_of([state, self.dump()])
 
     def dump(self) -> Json:
@@ -246,14 +250,17 @@ class Record:
         nested = {"update": self.update.dump(), "summary": self.summary and self.summary.dump()}
         values = {key: nested.get(name, getattr(self, name)) for key, name in _FIELDS.items()}
         usual = [values.pop(key) or 0 for key in _USUAL]
-        return _sparse(_=usual, **values)
+        # The state of a base is stored, to spare each reader a hash of the whole prompt.
+        return _sparse(_=usual, j=self.update.base and self.state, **values)
 
     @classmethod
     def load(cls, data: Json) -> "Record":
         values = {name: value for name, value in zip(_USUAL_NAMES, data.get("_", ()), strict=False) if value}
-        values |= {_FIELDS[key]: value for key, value in data.items() if key != "_"}
+        values |= {_FIELDS[key]: value for key, value in data.items() if key not in "_j"}
         if "update" in values:
-            values["update"] = Update.load(values["update"])
+            values["update"] = update = Update.load(values["update"])
+            if update.base:
+                values["state"] = data.get("j") or update.base_id + name_of(update.dump())  # as format 1 named it
         if "summary" in values:
             values["summary"] = Summary.load(values["summary"])
         if "threshold_saw" in values:

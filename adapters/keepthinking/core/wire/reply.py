@@ -14,7 +14,7 @@ from ..plan.planner import start_id
 from ..plan.system_messages import stated
 from ..records import lost_fields
 from ..records.digests import short
-from ..records.record import NO_UPDATE, Flag, Record, Update, Visit, model_tag
+from ..records.record import NO_UPDATE, Flag, Kind, Record, Update, Visit, model_tag
 from ..report import Cause, Notice, Report
 from .drops import Drops
 from .request import Request
@@ -97,7 +97,9 @@ def _is_a_waste_to_store(plan: Plan, response: Json, losses_in_a_row: int, cause
         return True
     if losses_in_a_row < _LOSSES_IN_A_ROW or cause == Cause.PROMPT_NOT_STORED:
         return False
-    if cause == Cause.TEXT_REMOVED and plan.desired.can_clear and plan.caps.heeds_tool_step_messages:
+    review = plan.concessions.review
+    has_part = any(review.changing.values()) or Kind.APP_MESSAGE in review.removals
+    if cause == Cause.TEXT_REMOVED and has_part and plan.desired.can_clear and plan.caps.heeds_tool_step_messages:
         return False  # a changing part will end the losses
     return cause not in _PROMPT_CAUSES or losses_in_a_row % _TRY_EVERY > 0  # only a stored prompt shows if they go on
 

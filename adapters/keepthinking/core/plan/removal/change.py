@@ -1,16 +1,19 @@
 """How the prompt, or the memory, has changed since the last call, and which parts of it are to be sent turn-scoped."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...prompt.diff import Span, merged, pieces
-from ...prompt.edits import Action, Edit, removals
+from ...prompt.diff import Span, merged, sentences_of
+from ...prompt.edits import Action, Edit, joined, removals
 from ...prompt.outline import NEAR, Outline
 from ...prompt.text import Text
 from ...records.record import Kind
 from ..desired import Desired
-from ..texts import compare
+from ..plan import MOST_CLEARED_BYTES
+
+_MOST_NEW_PARTS = 4
 
 
 @dataclass(frozen=True)
@@ -26,20 +29,20 @@ class Change:
     @cached_property
     def removals(self) -> list[Edit]:
         """From the lasting text. What leaves a changing part lapses by itself."""
-        return removals(compare(self.kind, self.old.lasting, self._new.lasting))
+        return removals(self.desired.compare(self.kind, self.old.lasting, self._new.lasting))
 
     @property
     def takes_from_a_part(self) -> bool:
-        return bool(self.old.parts and removals(compare(self.kind, self.old.whole, self._new.whole)))
+        return bool(self.old.parts and removals(self.desired.compare(self.kind, self.old.whole, self._new.whole)))
 
     def takes_from(self, earlier: str) -> bool:
         """Whether an earlier lasting text holds anything that is gone now."""
-        has_a_line = not self._gone.isdisjoint(_lines(earlier))  # which a similar new one may seem to correct
-        return has_a_line or bool(removals(compare(self.kind, earlier, self._new.whole)))
-
-    @cached_property
-    def _gone(self) -> set[str]:
-        return _lines("".join(edit.old.of(self.old.lasting) for edit in self.removals)) - _lines(self._new.whole)
+        found = self.desired.compare(self.kind, earlier, self._new.whole)
+        if removals(found):
+            return True
+        # A similar new line may seem to correct one that has been removed.
+        changed = _sentences(earlier, (e.old for e in found)) - _sentences(self._new.whole, (e.new for e in found))
+        return bool(changed and changed & _sentences(self.old.lasting, (edit.old for edit in self.removals)))
 
     @cached_property
     def _passages(self) -> list[Span]:
@@ -57,7 +60,10 @@ class Change:
     def parts_beside(self, lasting: str) -> list[Span]:
         """With this text staying on the wire: what it lacks where there has been a part or a removal."""
         places = [*self._new.spans, *self._passages, *(self._new.in_whole(edit.new) for edit in self.removals)]
-        outline, found = Outline(self._new.whole), compare(self.kind, lasting, self._new.whole) if places else ()
+        outline, found = (
+            Outline(self._new.whole),
+            self.desired.compare(self.kind, lasting, self._new.whole) if places else (),
+        )
         added = [edit.new for edit in found if edit.action == Action.ADD and outline.is_whole_lines(edit.new)]
         empty = [Span(place.start, place.start) for place in places if not any(map(place.touches, added))]
         return merged([*empty, *(span for span in added if any(map(span.touches, places)))])
@@ -65,10 +71,13 @@ class Change:
     def parts_widened(self) -> list[Span]:
         """With no text that has to stay: all that is likely to go on changing."""
         outline, old = Outline(self._new.whole), self.old.lasting
-        grown = [outline.widened(self._new.in_whole(edit.new), edit.old.of(old)) for edit in self.removals]
+        gone = {self._new.in_whole(edit.new): edit.old for edit in joined(self.removals, _MOST_NEW_PARTS)}
+        if 2 * sum(span.end - span.start for span in gone) > MOST_CLEARED_BYTES:  # too much to be sent twice
+            return []
+        grown = [outline.widened(span, was.of(old)) for span, was in gone.items()]
         return merged([*self._new.spans, *self._passages, *grown], NEAR if grown else 0)
 
 
-def _lines(text: str) -> set[str]:
+def _sentences(text: str, spans: Iterable[Span]) -> set[str]:
     """Without their digits, so that a clock beside a removed line isn't taken to be gone with it."""
-    return {line for line in pieces(re.sub(r"\d", "", text)) if line.strip()}
+    return {sentence.strip() for span in spans for sentence in sentences_of(re.sub(r"\d", "", span.of(text)))}

@@ -16,7 +16,6 @@ from ..concessions import Concessions, Review
 from ..delivered import Caches, Delivered, Summarised, recall, replay
 from ..desired import Desired
 from ..placement import ending
-from ..texts import compare
 from . import summaries
 from .change import Change
 
@@ -41,9 +40,10 @@ def review(desired: Desired, caps: Capabilities, concessions: Concessions, cache
 def _differs(delivered: Delivered, desired: Desired) -> bool:
     """In the prompt at all, or by any memory, system message or tool definition that is no longer wanted."""
     wire, wanted = delivered.toolbox, {**desired.toolbox.declared, **desired.toolbox.offered}
+    memory = delivered.texts[Kind.MEMORY].whole
     return (
         delivered.texts[Kind.PROMPT].whole != desired.texts[Kind.PROMPT]
-        or bool(removals(compare(Kind.MEMORY, delivered.texts[Kind.MEMORY].whole, desired.texts[Kind.MEMORY])))
+        or bool(removals(desired.compare(Kind.MEMORY, memory, desired.texts[Kind.MEMORY])))
         or not delivered.readable <= desired.app_message_ids
         or any(key not in wanted for key in (*wire.declared, *wire.by_value))
         or any(desired.toolbox.offered.get(key, tool) != tool for key, tool in wire.offered.items())

@@ -13,7 +13,6 @@ from ...records.record import TEXTS, Kind, Seen
 from ..concessions import Concessions
 from ..desired import Desired
 from ..plan import Plan
-from ..texts import compare
 
 
 def hold_removed_text(concessions: Concessions, desired: Desired, caps: Capabilities) -> bool:
@@ -47,7 +46,7 @@ def _is_outdated(saw: Seen | None, texts: Mapping[Kind, str], desired: Desired, 
     if saw is None:
         return restarted
     prompt = edits(saw.prompt, texts[Kind.PROMPT], True, MOST_WORDS if restarted else inf)
-    memory = compare(Kind.MEMORY, saw.memory, texts[Kind.MEMORY])
+    memory = desired.compare(Kind.MEMORY, saw.memory, texts[Kind.MEMORY])
     return bool(removals([*prompt, *memory])) or not desired.app_message_ids.issuperset(saw.app_messages)
 
 
