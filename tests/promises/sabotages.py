@@ -29,7 +29,7 @@ def always(value):
 
 @breaks(1)
 def never_freeze(patch):
-    patch.setattr(planner, "_continued", always(None))
+    patch.setattr(planner, "_continued", always(Cause.RESTART))
 
 
 @breaks(1, "set_effort")
