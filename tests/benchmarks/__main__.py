@@ -35,8 +35,6 @@ def main():
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.groups if name not in GROUPS]:
         parser.error(f"there is no group {unknown[0]!r}; choose from {', '.join(GROUPS)}")
-    if arguments.write and arguments.groups:
-        parser.error("--write runs every group, so that the page comes from one run")
 
     print(page.machine())
     results = {}
@@ -45,7 +43,9 @@ def main():
         results[name] = measure(name, profiled=arguments.profile)
         print(f"\n## {name} ({time.perf_counter() - start:.0f} s)\n\n{GROUPS[name].__doc__}\n")
         print(table(results[name]), flush=True)
-    print(f"\n{page.verdict(results)}")
+        for figure in results[name]:
+            if figure.profile:
+                print(f"\nProfile of {figure.framework}, {figure.case}:", *figure.profile, sep="\n")
     if arguments.write:
         page.write(results)
 

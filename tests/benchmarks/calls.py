@@ -1,18 +1,18 @@
-"""Client CPU per call with 20 tools."""
+"""Client CPU per call with 20 tools, on a worker that knows the conversation and on one that doesn't."""
 
 from . import histories
 from .figures import at_most, beside_stock
 from .frameworks import FRAMEWORKS
 from .timing import medians
-from .trials import NextCall
-
-TARGETS = {"LangChain": {10: 1.1, 200: 0.8, 2_000: 0.8}, "LlamaIndex": {10: 0.5, 200: 0.5, 2_000: 0.8}}
+from .trials import call
 
 
 def run(tiny):
     for framework in FRAMEWORKS:
-        for size, limit in list(TARGETS[framework.NAME].items())[: 1 if tiny else None]:
-            call = NextCall(framework, size, build=histories.by_model)
-            ours, stock = call.trials()
-            times = medians([ours, stock, call.bare_sdk(ours)], 0 if tiny else 1.5 + size / 500)
-            yield beside_stock(framework.NAME, f"{size:,} messages", *times, target=at_most(limit), trial=ours)
+        for size in (10,) if tiny else (10, 200, 2_000):
+            warm, stock = call(framework, size, build=histories.by_model)
+            cold, _ = call(framework, size, cold=True)
+            *times, theirs = medians([warm, cold, stock], 0 if tiny else 4 + size / 200)
+            for worker, trial, ours, limit in zip(("warm", "cold"), (warm, cold), times, (0.8, 1.3), strict=True):
+                case, target = f"{size:,} messages, {worker}", at_most(limit) if size >= 200 else None
+                yield beside_stock(framework.NAME, case, ours, theirs, target=target, trial=trial)

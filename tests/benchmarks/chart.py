@@ -1,10 +1,9 @@
-"""The headline figures as SVG. It has a background of its own, so it reads the same on light and dark pages."""
+"""The bill under real traffic as SVG. It has a background of its own, so it reads the same on light and dark pages."""
 
 from html import escape
 
-_WIDTH, _BAR, _ROW, _TOP = 880, 15, 44, 104
-_COLOURS = {"LangChain": "#1f6feb", "LlamaIndex": "#d97706"}
-_INK, _FAINT = "#1f2328", "#59636e"
+_WIDTH, _BAR, _ROW, _TOP, _ZERO, _STOCK = 720, 14, 22, 92, 290, 620
+_INK, _FAINT, _LESS, _MORE = "#1f2328", "#59636e", "#1f6feb", "#d97706"
 
 
 def _text(x, y, words, *, size=13, fill=_INK, anchor="start", weight="normal"):
@@ -12,64 +11,29 @@ def _text(x, y, words, *, size=13, fill=_INK, anchor="start", weight="normal"):
     return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(words)}</text>'
 
 
-def _panel(left, zero, right, title, subtitle, shares, height):
-    """`shares` maps a case to each framework's share of stock's figure."""
-    longest = max(1, *(share for case in shares.values() for share in case.values()))
-    scale, row = (right - zero - 42) / longest, height / len(shares)
-    yield _text(left, 34, title, size=16, weight="bold")
-    yield _text(left, 54, subtitle, fill=_FAINT)
-    stock = zero + scale
-    yield f'<path d="M{stock:.0f} {_TOP - 12}v{height + 6}" stroke="{_FAINT}" stroke-dasharray="4 3"/>'
-    yield _text(stock, _TOP - 19, "stock class", size=12, fill=_FAINT, anchor="middle")
-    for number, (case, by_framework) in enumerate(shares.items()):
-        top = _TOP + number * row + (row - _ROW) / 2
-        yield _text(zero - 10, top + _BAR + 5, case, anchor="end")
-        for place, (framework, share) in enumerate(by_framework.items()):
-            y, end = top + place * (_BAR + 2), zero + share * scale
-            colour = _COLOURS[framework]
-            yield f'<rect x="{zero}" y="{y:.0f}" width="{end - zero:.1f}" height="{_BAR}" fill="{colour}"/>'
-            crosses = stock - 34 < end < stock
-            yield _text((stock if crosses else end) + 5, y + 12, f"{share:.0%}", size=12)
+def _bars(shares):
+    for number, (case, share) in enumerate(sorted(shares.items(), key=lambda item: item[1])):
+        top, end = _TOP + number * _ROW, _ZERO + share * (_STOCK - _ZERO)
+        colour = _MORE if share >= 1.005 else _LESS
+        yield _text(_ZERO - 10, top + 12, case, anchor="end")
+        yield f'<rect x="{_ZERO}" y="{top}" width="{end - _ZERO:.1f}" height="{_BAR}" fill="{colour}"/>'
+        crosses = _STOCK - 36 < end < _STOCK
+        yield _text((_STOCK if crosses else end) + 5, top + 12, f"{share:.0%}", size=12)
 
 
-def _shares(figures, share):
-    cases = {}
-    for figure in figures:
-        cases.setdefault(figure.case, {})[figure.framework] = share(figure.score)
-    return cases
-
-
-def chart(cost, calls):
-    costs, times = _shares(cost, lambda score: 1 / score), _shares(calls, float)
-    height = _ROW * len(costs)
-    total = _TOP + height + 40
+def chart(traffic):
+    """Each case's worse framework."""
+    shares = {figure.case: 1 / figure.score for figure in sorted(traffic, key=lambda figure: -figure.score)}
+    total = _TOP + _ROW * len(shares) + 16
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{total}" viewBox="0 0 {_WIDTH} {total}" '
         'role="img" font-family="Helvetica, Arial, sans-serif">',
-        "<title>keepthinking's simulated input cost and client CPU, as a share of the stock classes'</title>",
+        "<title>keepthinking's simulated input bill, as a share of the stock class's</title>",
         f'<rect x=".5" y=".5" width="{_WIDTH - 1}" height="{total - 1}" rx="8" fill="#fff" stroke="#d1d9e0"/>',
-        *_panel(
-            24,
-            222,
-            474,
-            "Input cost, simulated",
-            "A 24-turn agent. Stock has caching and drop_block on.",
-            costs,
-            height,
-        ),
-        *_panel(506, 622, 866, "Client CPU per call", "20 tools, in a running conversation.", times, height),
-        _text(
-            _WIDTH - 24,
-            total - 18,
-            "keepthinking as a share of the stock class. Shorter is better.",
-            fill=_FAINT,
-            anchor="end",
-        ),
+        _text(24, 34, "Input bill under real traffic, simulated", size=16, weight="bold"),
+        _text(24, 54, "Default settings, as a share of stock at its best. Shorter is better.", fill=_FAINT),
+        _text(_STOCK, _TOP - 14, "stock class", size=12, fill=_FAINT, anchor="middle"),
+        *_bars(shares),
+        f'<path d="M{_STOCK} {_TOP - 8}V{total - 14}" stroke="{_FAINT}" stroke-dasharray="4 3"/>',
     ]
-    for place, (framework, colour) in enumerate(_COLOURS.items()):
-        x = 24 + 110 * place
-        parts += [
-            f'<rect x="{x}" y="{total - 29}" width="12" height="12" fill="{colour}"/>',
-            _text(x + 18, total - 18, framework),
-        ]
     return "\n".join([*parts, "</svg>\n"])

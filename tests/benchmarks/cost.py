@@ -100,10 +100,8 @@ def compare(framework, case, ours, stock, tuned=()):
     our_cost, stock_cost = _bill(ours), _bill(stock)
     made = sum(seen.thinking_made for seen in ours.requests[:-1])
     cells = {
-        "Ours": f"{our_cost:,.0f}",
-        "Stock": f"{stock_cost:,.0f}",
-        "Thinking kept, ours": f"{ours.last.thinking_kept} of {made}",
-        "Thinking kept, stock": f"{stock.last.thinking_kept} of {made}",
+        "Thinking kept, ours": f"{ours.last.thinking_kept}/{made}",
+        "Thinking kept, stock": f"{stock.last.thinking_kept}/{made}",
         "Stock / ours": f"{stock_cost / our_cost:.2f}",
         "Tuned / ours": f"{min(map(_bill, [stock, *tuned])) / our_cost:.2f}",
     }

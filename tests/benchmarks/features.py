@@ -13,7 +13,7 @@ _CASES = {
     "Whole stream": partial(trials.call, mode="stream"),
     "Whole async stream": partial(trials.call, mode="astream"),
     "Agent turn": trials.agent_turn,
-    "Call with empty caches": partial(trials.call, cold=True),
+    "Call on a cold worker": partial(trials.call, cold=True),
     "Clock in the prompt": trials.clock,
     "Scattered prompt edits": trials.scattered_edits,
     "The same, repetitive prompt": partial(trials.scattered_edits, table=True),

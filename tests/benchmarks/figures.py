@@ -59,8 +59,4 @@ def table(figures):
     widths = {name: max(len(name), *(len(row.get(name, "")) for row in rows)) for name in columns}
     rows = [{name: name for name in columns}, {name: "-" * widths[name] for name in columns}, *rows]
     lines = ["| " + " | ".join(row.get(name, "").ljust(widths[name]) for name in columns) + " |" for row in rows]
-    for figure in figures:
-        if figure.profile:
-            lines += ["", f"Profile of {figure.framework}, {figure.case}:", "", "```text"]
-            lines += [*figure.profile, "```"]
     return "\n".join(lines)

@@ -9,7 +9,7 @@ from .timing import medians, peak_bytes
 
 LINEAR = at_most(15)  # ten times the input, and half as much again for what no longer fits the processor's caches
 _FEATURES = (
-    "Whole stream", "Call with empty caches", "Scattered prompt edits",
+    "Whole stream", "Call on a cold worker", "Scattered prompt edits",
     "The same, repetitive prompt", "Earlier message edited", "Call that compacts", "Memory read", "Memory write",
     "`forget`", "`timeline`", "`explain`",
 )  # fmt: skip
@@ -30,6 +30,6 @@ def run(tiny):
         small, large = map(make, sizes)
         times = medians([*small, *large], 0 if tiny else 0.5)
         yield _figure(framework, case, times[: len(small)], times[len(small) :], duration, large[0])
-        if case == "Call with empty caches":
+        if case == "Call on a cold worker":
             peaks = ([peak_bytes(trial) for trial in made] for made in (small, large))
             yield _figure(framework, "Peak memory of that call", *peaks, lambda size: f"{size / 1e6:,.1f} MB")

@@ -23,20 +23,15 @@ def machine():
     )
 
 
-def verdict(results):
-    judged = [(name, figure) for name, figures in results.items() for figure in figures if figure.target]
-    missed = [f"- Missed in `{name}`: {f.framework}, {f.case}." for name, f in judged if f.missed]
-    return "\n".join([f"{len(judged) - len(missed)} of {len(judged)} targets are met.", "", *missed]).strip()
-
-
 def write(results, docs=DOCS):
+    """Only the groups that have a place on the page."""
     path = docs / "benchmarks.md"
     text = path.read_text(encoding="utf-8")
-    parts = {name: table(figures) for name, figures in results.items()} | {"run": f"{machine()}\n\n{verdict(results)}"}
-    for name, part in parts.items():
+    parts = {name: table(figures) for name, figures in results.items()}
+    for name, part in (parts | ({"machine": machine()} if "calls" in results else {})).items():
         start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-        if start not in text:
-            text += f"\n## {name.capitalize()}\n\n{start}\n{end}\n"
-        text = f"{text[: text.index(start)]}{start}\n\n{part}\n\n{text[text.index(end) :]}"
+        if start in text:
+            text = f"{text[: text.index(start)]}{start}\n\n{part}\n\n{text[text.index(end) :]}"
     path.write_text(text, encoding="utf-8")
-    (docs / "benchmarks.svg").write_text(chart(results["cost"], results["calls"]), encoding="utf-8")
+    if "traffic" in results:
+        (docs / "benchmarks.svg").write_text(chart(results["traffic"]), encoding="utf-8")

@@ -28,14 +28,11 @@ def framework(request):
 
 
 @pytest.mark.parametrize("group", GROUPS)
-def test_each_group_runs(group):
+def test_each_group_runs_and_has_a_place_on_the_page(group):
     figures = measure(group, tiny=True)
     assert figures
     assert all(figure.cells for figure in figures)
-
-
-# This case misses its target of 8, as the docs say, so it is held to what it reaches.
-_REACHED = {("LlamaIndex", "Prompt changes at each step"): 7.95}
+    assert f"`{group}`" in (page.DOCS / "benchmarks.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("case", cost.CASES)
@@ -48,7 +45,7 @@ def test_simulated_cost_with_all_thinking_kept(framework, case):
     assert all("cache_control" in seen.body["tools"][-1] and "cache_control" in seen.body for seen in stock.requests)
 
     figure = cost.compare(framework, case, ours, stock)
-    assert _REACHED.get((framework.NAME, case), figure.target.low) <= figure.score <= figure.target.high
+    assert figure.target.low <= figure.score <= figure.target.high
 
 
 def test_the_agent_has_the_stated_sizes():
@@ -106,13 +103,14 @@ def test_emptying_the_caches_converts_a_history_again(framework):
 def test_the_page_and_chart_come_from_the_figures_and_state_a_miss(tmp_path):
     shutil.copy(page.DOCS / "benchmarks.md", tmp_path)
     slow = beside_stock("LangChain", "10 messages", 0.003, 0.002, target=at_most(1.1))
-    slow.profile = profile(lambda: lambda: workload.prose(0, 100))
-    results = {"cost": [beside_stock("LlamaIndex", "A <clock>", 4, 1)], "calls": [slow], "new": []}
+    results = {"traffic": [beside_stock("LlamaIndex", "A <clock>", 4, 1)], "calls": [slow], "fake": [slow]}
     page.write(results, tmp_path)
 
     text = (tmp_path / "benchmarks.md").read_text(encoding="utf-8")
     assert f"<!-- calls -->\n\n{table([slow])}\n\n<!-- /calls -->" in text
-    assert all(words in table([slow]) for words in ("1.50", "**missed**", "workload.py: prose"))
-    assert "## New\n\n<!-- new -->" in text
-    assert "0 of 1 targets are met" in text
-    assert {"A <clock>", "25%", "150%"} <= set(ElementTree.parse(tmp_path / "benchmarks.svg").getroot().itertext())
+    assert all(words in table([slow]) for words in ("1.50", "**missed**"))
+    assert {"A <clock>", "25%"} <= set(ElementTree.parse(tmp_path / "benchmarks.svg").getroot().itertext())
+
+
+def test_a_profile_names_the_function_that_takes_the_time():
+    assert "workload.py: prose" in "".join(profile(lambda: lambda: workload.prose(0, 100)))

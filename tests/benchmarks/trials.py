@@ -55,6 +55,7 @@ class NextCall:
     """An agent's next call: the stored history has grown by a reply and a message that this process hasn't seen.
 
     `change` edits the request, and `tools` gives its tools. `summarised` makes the call before it compact.
+    A `cold` worker has only answered another user's first question.
     """
 
     framework: object
@@ -100,10 +101,12 @@ class NextCall:
             self.change(request)
         if ours and self.compacts:
             api.queue(_SUMMARY)
-        api.queue(story.reply(len(messages), next(_seeds)), stream="stream" in self.mode)
         caller = framework.Caller(model, self.tools() if self.tools else framework.TOOLS)
         if ours and self.cold:
             empty_caches()
+            api.queue(story.reply(1, next(_seeds)))
+            caller.call([request[0], framework.user(workload.question(next(_seeds)))])
+        api.queue(story.reply(len(messages), next(_seeds)), stream="stream" in self.mode)
 
         def action():
             _MODES[self.mode](caller, request)
@@ -111,18 +114,6 @@ class NextCall:
                 raise AssertionError("The call made fewer requests than it should.")
 
         return action
-
-    def bare_sdk(self, ours):
-        """`messages.create` with the body that our trial sends."""
-        ours()()
-        api, client = self._api, self._api.client()
-        body, betas = api.last.content, api.last.headers["anthropic-beta"].split(",")
-
-        def trial():
-            api.queue(self.story.reply(self.size - 1, next(_seeds)))
-            return partial(client.beta.messages.create, **json.loads(body), betas=betas)
-
-        return trial
 
 
 def call(framework, size, **options):

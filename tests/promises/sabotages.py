@@ -29,7 +29,7 @@ def always(value):
 
 @breaks(1)
 def never_freeze(patch):
-    patch.setattr(planner, "_continued", always(Cause.RESTART))
+    patch.setattr(planner, "_continued", always(Cause.API_MISMATCH))
 
 
 @breaks(1, "set_effort")

@@ -64,4 +64,4 @@ def test_a_broken_promise_is_caught(promise, sabotage, rules, monkeypatch):
     sabotage(monkeypatch)
     monkeypatch.setattr(Application, "only", promise)
     with pytest.raises(AssertionError, match=f"promise {promise}"):
-        run(SEED, 300, [Phase.generate], rules)
+        run(SEED, 2_000, [Phase.generate], rules)
