@@ -1,4 +1,4 @@
-"""The MCP server that 03_mcp_tools.ipynb starts. It speaks over standard input and output."""
+"""The MCP server that the notebooks on tools start. It speaks over standard input and output."""
 
 from mcp.server.fastmcp import FastMCP
 

@@ -42,7 +42,7 @@ def test_the_examples_run_in_order(page, fake_claude, capsys, monkeypatch, tmp_p
     assert fake_claude.failed == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name)
+@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("examples/*.ipynb"))], ids=name)
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text(page)):
         target = page.parent / path if path else page

@@ -1,62 +1,51 @@
 """Each notebook shows what its text says: as stored, on its own fake, and switched to another endpoint."""
 
 import re
+import runpy
 
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
-from keepthinking.testing import FakeClaude, call
+from keepthinking.testing import FakeClaude
 from tests.examples.notebooks import EXAMPLES, METADATA, NOTEBOOKS, execute, read, shown
 
-REFUSED = r"400 messages\.1\.content\.0: Invalid `signature` in `thinking` block"
 QUICK_START = {
-    "problem": ["Monday: It arrives tomorrow", REFUSED, "`system` prompt differs"],
-    "fix": ["Monday: It arrives tomorrow", "Tuesday: Yes, it arrives today"],
-    "report": ["2 kept, 0 lost; appended: prompt"],
+    "problem": ["It arrives tomorrow", "400 .* Invalid `signature` in `thinking` block", "`system` prompt differs"],
+    "fix": ["It arrives tomorrow", "Yes, it arrives today", "2 kept, 0 lost; appended: prompt"],
     "timeline": ["Order 1041 is due", "1 prompt change", "2 kept at the last call, 0 lost in all"],
+    "delete": [r"\AThinkingLostWarning(?!(?s:.*)Warning)", "0 kept, 3 lost; causes: text_removed", "1 kept, 0 lost"],
+    "rescue": ["ThinkingLostWarning", "Yes, it arrives today", "0 kept, 2 lost; causes: api_mismatch; retries: 1"],
+    "test": ["last instruction: .*Today is Tuesday"],
 }
-MCP = ["1 tool addition", "pump: 3", "1 tool removal", "3 kept at the last call, 0 lost in all"]
-COMPACTED = [r"\b4\d\d\d tokens in", r"\b1\d\d\d tokens in; thinking blocks: 2 kept, 0 lost; compacted: 15"]
-HANDED_OVER = ["1 handoff", "Refunded order 1041", "1 kept at the last call, 0 lost in all"]
+TOOLS = {
+    "mcp": ["1 tool addition", "pump: 3", "1 tool removal", "3 kept at the last call, 0 lost in all"],
+    "handoff": ["1 handoff", "Refunded order 1041", "1 kept at the last call, 0 lost in all"],
+}
+STREAM = [r"\AYes\. Book[^|]*\|[^|]+\|"]
+PRODUCTION = {
+    "store": ["1 kept, 0 lost", "3 kept, 0 lost"],
+    "compaction": [r"4,\d+ tokens in", r"1,\d+ tokens in.* 2 kept, 0 lost.*compacted: 15", "4 kept", "24 messages"],
+    "bill": [r"Fixed prompt.*\([+-]0%\)", r"With the time.*\(-[67]\d%\)"],
+}
 # By notebook and cell id, the patterns that the output has, in order.
 SHOWS = {
-    "01_langchain_quick_start": QUICK_START,
-    "02_llamaindex_quick_start": QUICK_START,
-    "03_mcp_tools": {"problem": [REFUSED, "`tools` list differs"], "langchain": MCP, "llamaindex": MCP},
-    "04_compaction": {
-        "problem": [REFUSED, "is missing from this request"],
-        "langchain": [*COMPACTED, "4 kept, 0 lost", "24 messages stored"],
-        "llamaindex": [*COMPACTED, "4 kept, 0 lost", "24 messages stored, 10 active"],
+    "langchain_1_quick_start": QUICK_START,
+    "langchain_2_tools": TOOLS,
+    "langchain_3_rag_chat": {
+        "chat": ["1 thinking block: text_removed", "1 kept at the last call, 1 lost in all"],
+        "stream": STREAM,
+        "stored": ["2 kept, 0 lost"],
     },
-    "05_handoffs": {
-        "problem": [REFUSED],
-        "langchain": HANDED_OVER,
-        "append": ["1 prompt change", "Refunded order 1041", "2 kept at the last call, 0 lost in all"],
-        "llamaindex": HANDED_OVER,
+    "langchain_4_production": PRODUCTION,
+    "llamaindex_1_quick_start": QUICK_START,
+    "llamaindex_2_tools": TOOLS,
+    "llamaindex_3_rag_chat": {
+        "chat": ["2 kept at the last call, 0 lost in all"],
+        "stream": STREAM,
+        "stored": ["3 kept, 0 lost"],
     },
-    "06_recovering_a_thread": {
-        "problem": [REFUSED, REFUSED],
-        "recover": ["ThinkingLostWarning", "0 kept, 2 lost; causes: api_mismatch; retries: 1"],
-        "after": ["1 prompt change", "1 kept at the last call, 2 lost in all"],
-        "edit": ["ThinkingLostWarning.* at message 8", "1 kept, 1 lost; causes: history_edited(?!.*retries)"],
-    },
-    "07_testing_your_agent": {
-        "problem": ["the system prompt changed", "- Today is Monday", r"\+ Today is Tuesday", "1 failed in"],
-        "fix": ["= 1 passed in"],
-        "raise": [r"Thinking was lost at message 0 \(history_trimmed\)"],
-    },
-}
-HANDOFF = [call("handoff", to_agent="billing", reason="Twice."), call("refund", order=1041), "Done."]
-# What the other endpoint replies, the thinking that it then reads at the last call, and how many requests it refuses.
-ELSEWHERE = {
-    "01_langchain_quick_start": ([], 3, 1),
-    "02_llamaindex_quick_start": ([], 3, 1),
-    "03_mcp_tools": ([], 3, 1),
-    "04_compaction": ([], 4, 1),
-    "05_handoffs": ([HANDOFF[0], *HANDOFF * 3], 1, 1),
-    "06_recovering_a_thread": ([], 1, 3),
-    "07_testing_your_agent": ([], 1, 0),
+    "llamaindex_4_production": PRODUCTION,
 }
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -64,7 +53,6 @@ each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path
 
 def assert_shows_its_story(path, notebook):
     cells = shown(notebook)
-    assert cells["setup"].startswith("Using the fake API")
     for cell, patterns in SHOWS[path.stem].items():
         assert re.search("(?s:.*)".join(patterns), cells[cell]), f"Cell {cell!r} shows:\n{cells[cell]}"
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
@@ -72,25 +60,32 @@ def assert_shows_its_story(path, notebook):
     assert re.findall(r"(?:/tmp|/home|/root|/Users|site-packages|127\.0\.0\.1|localhost)\S*", str(outputs)) == []
 
 
+def words(notebook):
+    """Its output without the figures, since token counts move with the frameworks' versions."""
+    return {cell: " ".join(re.findall(r"[A-Za-z]+", text)) for cell, text in shown(notebook).items()}
+
+
 @each_notebook
-def test_it_runs_on_the_fake_even_with_a_key_in_the_environment(path):
+def test_it_runs_on_the_fake_as_stored_even_with_a_key_in_the_environment(path):
     with FakeClaude() as billed:
         urls = dict.fromkeys(["ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL"], billed.base_url)
         notebook = execute(read(path), ANTHROPIC_API_KEY=billed.api_key, **urls)
     assert billed.requests == []
+    assert shown(notebook)["setup"].startswith("Using the fake API")
     assert_shows_its_story(path, notebook)
+    assert words(notebook) == words(read(path)), "Store it afresh: python -m tests.examples.notebooks"
 
 
 @each_notebook
 def test_the_live_setting_sends_it_to_the_users_endpoint(path):
-    replies, kept, refused = ELSEWHERE[path.stem]
-    with FakeClaude() as api:
-        api.script(*replies)
+    with FakeClaude(rule=runpy.run_path(EXAMPLES / "offline.py")["next_reply"]) as api:
         notebook = execute(
             read(path), KEEPTHINKING_LIVE="1", ANTHROPIC_BASE_URL=api.base_url, ANTHROPIC_API_KEY=api.api_key
         )
     assert shown(notebook)["setup"] == "Using the real API. Calls are billed.\n"
-    assert (api.last.thinking_kept, len(api.failed)) == (kept, refused)
+    assert_shows_its_story(path, notebook)
+    assert max(seen.thinking_kept for seen in api.requests) >= 2
+    assert len(api.failed) == (2 if "quick_start" in path.stem else 0)  # the problem, and the rescue's first try
 
 
 @each_notebook
@@ -104,6 +99,15 @@ def test_it_is_stored_with_the_output_of_one_clean_run(path):
     assert [cell.id for cell in notebook.cells if cell.metadata] == []
 
 
+@each_notebook
+def test_it_uses_one_framework_with_our_default_options(path):
+    cells = read(path).cells
+    other = "llama" if path.stem.startswith("langchain") else "langchain|langgraph"
+    assert [cell.id for cell in cells if re.search(other, cell.source, re.IGNORECASE)] == []
+    code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
+    assert re.findall("on_prompt_change|prompt_cache", code) == []
+
+
 def test_the_first_cell_can_be_run_again_and_only_a_1_goes_live():
     source = """
 import os
@@ -112,15 +116,15 @@ from offline import use_fake_unless_live
 
 for setting in ["", "0", "false", "1", "0"]:
     os.environ["KEEPTHINKING_LIVE"] = setting
-    use_fake_unless_live("free")
-    messages = [{"role": "user", "content": "Hello."}]
+    use_fake_unless_live()
+    messages = [{"role": "user", "content": "What do you sell?"}]
     reply = anthropic.Anthropic().messages.create(model="claude-opus-5-6", max_tokens=100, messages=messages)
     print(reply.content[-1].text)
 """
     with FakeClaude(rule=lambda seen: "paid") as api:
         notebook = new_notebook(cells=[new_code_cell(source, id="loop")])
         execute(notebook, ANTHROPIC_BASE_URL=api.base_url, ANTHROPIC_API_KEY=api.api_key)
-    assert shown(notebook)["loop"].splitlines()[1::2] == ["free", "free", "free", "paid", "free"]
+    assert shown(notebook)["loop"].splitlines()[1::2] == [*3 * ["Bicycles and parts."], "paid", "Bicycles and parts."]
 
 
 def test_a_kernel_has_no_key_and_only_loopback(monkeypatch):
@@ -137,9 +141,6 @@ except RuntimeError as error:
     assert output == "False\nNotebooks under test may only use loopback, not 'example.invalid'.\n"
 
 
-def test_the_readme_lists_every_notebook_and_no_link_is_broken():
+def test_the_readme_lists_every_notebook():
     readme = (EXAMPLES / "README.md").read_text(encoding="utf-8")
-    assert re.findall(r"\]\((\w+)\.ipynb\)", readme) == [path.stem for path in NOTEBOOKS] == list(SHOWS)
-    prose = [cell.source for path in NOTEBOOKS for cell in read(path).cells if cell.cell_type == "markdown"]
-    links = re.findall(r"\]\(([^)#]+)", "\n".join([readme, *prose]))
-    assert [link for link in links if not (EXAMPLES / link).is_file()] == []
+    assert sorted(re.findall(r"\]\((\w+)\.ipynb\)", readme)) == [path.stem for path in NOTEBOOKS] == list(SHOWS)

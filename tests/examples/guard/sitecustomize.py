@@ -1,7 +1,4 @@
-"""Keeps a notebook's kernel, and the Python processes that inherit its environment, on loopback.
-
-The suite's own guard imports keepthinking, which would make a notebook's pytest run warn.
-"""
+"""Keeps a notebook's kernel, and the Python processes that inherit its environment, on loopback."""
 
 import sys
 
