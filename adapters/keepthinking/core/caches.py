@@ -42,7 +42,7 @@ class Cache(Generic[V]):
             self._entries.clear()
 
 
-CONVERTED: Cache[Any] = Cache(64_000_000)
+CONVERTED: Cache[Any] = Cache(48_000_000)
 
 
 class Converter(Generic[V]):

@@ -3,18 +3,22 @@
 import asyncio
 import contextvars
 import os
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from anthropic import APIError
+
+from ..core.api.content import without
 from ..core.compaction.jobs import StartJob
 from ..core.compaction.request import Ask
 from ..core.wire.request import Request
 
 _LIFETIME = 3_600.0
-_KEPT = 512
+_ROOM = 8_000_000  # bytes, for the finished jobs
 _RUNNING = 32
 
 
@@ -25,6 +29,7 @@ class Job:
     done: bool = False
     outcome: Any = None
     billed: bool = False
+    weight: int = 8_000  # bytes
     task: "asyncio.Task[None] | None" = None
 
     @property
@@ -41,12 +46,13 @@ class Job:
     def finish(self, outcome: Any) -> None:
         asking = self.started.asking  # a finished job needn't hold on to the conversation
         if isinstance(asking.step, Request):
-            step: Request | Ask = replace(
-                asking.step, params=asking.step.params | {"messages": []}, origins={}, caching=None
-            )
+            params = without(asking.step.params, "system", "tools", "messages")
+            step: Request | Ask = replace(asking.step, params=params, origins={}, caching=None)
         else:
             step = asking.step._replace(prompt="")
         self.started = self.started._replace(asking=asking._replace(step=step))
+        sent = outcome.request.content if isinstance(outcome, APIError) else b""
+        self.weight += len(sent) + sum(map(sys.getsizeof, (str(outcome), *asking.saw)))
         self.outcome, self.done = outcome, True
 
 
@@ -70,9 +76,12 @@ class Jobs:
         return sum(not job.done and not job.lost for job in list(self._jobs.values()))
 
     def _add(self, started: StartJob) -> Job:
-        self._jobs = {key: job for key, job in self._jobs.items() if self.get(key)}
-        if len(self._jobs) >= _KEPT:
-            del self._jobs[next(key for key, job in self._jobs.items() if job.done or job.lost)]
+        """The oldest jobs that have ended make room."""
+        room = _ROOM
+        for key, job in reversed(list(self._jobs.items())):
+            room -= job.weight
+            if not self.get(key) or (room < 0 and (job.done or job.lost)):
+                del self._jobs[key]
         job = self._jobs[started.key] = Job(started)
         return job
 

@@ -68,6 +68,7 @@ def create(client: Any, request: Request, *, stream: bool = False) -> Any:
     if _is_bare(resource.create):  # `extra_body` overrides the arguments, so the SDK never walks those
         wrap = _Copied if client.middleware else _Shared
         params = params | {"extra_body": params.get("extra_body", {}) | {key: wrap(_Ours(bulk[key])) for key in bulk}}
+        params |= {key: [] for key in bulk}
         _encode_ours_quickly(client)
     else:  # a wrapper may change its arguments, and ours are cached
         params = params | _Copied(bulk).model_dump()
