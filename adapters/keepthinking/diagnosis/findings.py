@@ -34,7 +34,8 @@ FIXES = {
     f"message kept. {_CLASSES}",
     "thinking_edited": "Send every thinking block back unchanged and in order, even one whose text is empty. Only the "
     "oldest or the newest may be left out, and once left out they must stay out.",
-    "thinking_left_out": "Store replies whole and send them back whole, thinking blocks whose text is empty included.",
+    "thinking_left_out": "Store replies whole and send them back whole, thinking blocks whose text is empty included. "
+    "keepthinking itself leaves thinking out if text that it was made with has been removed.",
     "remote_content_changed": "Look for an image or document URL whose bytes changed, or an MCP server whose tools "
     "changed. Otherwise, look for a proxy that rewrites requests, or a request that isn't in this log.",
     "api_mismatch": "Look for a proxy that rewrites requests, or a request that isn't in this log.",
