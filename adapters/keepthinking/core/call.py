@@ -73,7 +73,7 @@ class Caches:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where a call goes, and what this process remembers of it. The core only reads it."""
+    """Where a call goes, and what this process remembers of it. The core adds to `caches`, and only reads the rest."""
 
     name: tuple[str, ...]
     platform: str
@@ -255,8 +255,8 @@ class Call:
     def failure(self, error: BaseException) -> Report | None:
         """The report for a binding 400 that is reaching the caller. Under `on_mismatch="raise"`, it is raised."""
         request, plan = self._last
-        fault = classify(error, request)
-        if fault is None or fault.problem != Problem.STALE_THINKING:
+        trouble = classify(error, request)
+        if trouble is None or trouble.problem != Problem.STALE_THINKING:
             return None
         loss = Loss(mismatch_cause(plan, plan.thinking.read), plan.thinking.blocks_read)
         report = Report(losses=(loss,), retries=self._retries, notices=(Notice.REQUEST_FAILED,))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from .api.errors import TOO_BIG, Fault, Problem, classify, complaint, message_in
+from .api.errors import TOO_BIG, Problem, Trouble, classify, complaint, message_in
 from .api.params import caller_binding
 from .compaction.runner import too_big
 from .history.history import NOWHERE, History
@@ -24,26 +24,26 @@ _CAREFUL_ROUNDS = 20  # after so many guesses in one call, each error takes all 
 def remedy(error: BaseException, request: Request, plan: Plan) -> Concessions | None:
     """The concessions for the next attempt, or None if the error is to reach the caller."""
     concessions, thinking, options = plan.concessions, plan.thinking, plan.desired.options
-    if (fault := classify(error, request)) is None:
+    if (trouble := classify(error, request)) is None:
         return _without_refused_content(error, request, plan)
-    if fault.problem == Problem.REFUSED_FEATURE:
-        limits = {**concessions.refused, **fault.limits}
+    if trouble.problem == Problem.REFUSED_FEATURE:
+        limits = {**concessions.refused, **trouble.limits}
         return replace(concessions, refused=limits) if limits != concessions.refused else None
-    if fault.problem in TOO_BIG:
+    if trouble.problem in TOO_BIG:
         if options.compaction and not concessions.compacting.overflowed:
-            return too_big(fault, plan, plan.history.end)
-        if fault.problem == Problem.TOO_MANY_IMAGES:
+            return too_big(trouble, plan, plan.history.end)
+        if trouble.problem == Problem.TOO_MANY_IMAGES:
             return _without_refused_content(error, request, plan)
-        return _with_large_blocks_cut(fault, plan) if options.compaction else None
-    if fault.problem == Problem.DAMAGED_SUMMARY:
+        return _with_large_blocks_cut(trouble, plan) if options.compaction else None
+    if trouble.problem == Problem.DAMAGED_SUMMARY:
         ours = plan.history.summary and plan.history.summary.signed
         return concessions.with_summary_as_text() if ours else _without_refused_content(error, request, plan)
-    if fault.problem == Problem.BAD_APPENDED_MESSAGE:
+    if trouble.problem == Problem.BAD_APPENDED_MESSAGE:
         plain = replace(concessions.restart(Cause.UNSUPPORTED_CHANGE), no_tool_changes=True)
         return None if concessions.no_tool_changes else plain
     if options.on_mismatch != "recover" or not thinking.read:
         return None
-    if fault.problem == Problem.DAMAGED_THINKING:
+    if trouble.problem == Problem.DAMAGED_THINKING:
         return replace(concessions, thinking=thinking.without_unverified())
     if caller_binding(plan.desired.params) == "error":
         return None
@@ -91,34 +91,34 @@ def _guesses(message: str, request: Request, plan: Plan) -> list[list[Fix]]:
     return refused.guesses(message, blocks, refused.inside(path, blocks), _question_in(plan.history))
 
 
-def _taking_room(history: History, fault: Fault) -> Iterable[tuple[Position, Turn]]:
+def _taking_room(history: History, in_bytes: bool) -> Iterable[tuple[Position, Turn]]:
     """The turns before a threshold summary are sent, but cost no tokens."""
-    return history.between(history.start if fault.problem == Problem.TOO_MANY_BYTES else history.read_from, history.end)
+    return history.between(history.start if in_bytes else history.read_from, history.end)
 
 
-def _with_large_blocks_cut(fault: Fault, plan: Plan) -> Concessions | None:
+def _with_large_blocks_cut(trouble: Trouble, plan: Plan) -> Concessions | None:
     """Compaction hasn't made room, because it can't part a block, nor a call from its result."""
-    progress, in_bytes = plan.concessions.compacting, fault.problem == Problem.TOO_MANY_BYTES
+    progress, in_bytes = plan.concessions.compacting, trouble.problem == Problem.TOO_MANY_BYTES
     if progress.error and not progress.error.endswith((" 400", " 413")):
         return None  # a summary may work next time, and nothing need be cut
-    limit = plan.caps.body_limit if in_bytes else fault.limits.get("window", plan.caps.window)
+    limit = plan.caps.body_limit if in_bytes else trouble.limits.get("window", plan.caps.window)
     question = _question_in(plan.history)
-    turns = [(at, turn.role, turn.blocks) for at, turn in _taking_room(plan.history, fault) if at != question]
+    turns = [(at, turn.role, turn.blocks) for at, turn in _taking_room(plan.history, in_bytes) if at != question]
     if not (fixes := refused.for_size(turns, limit, in_bytes=in_bytes)):
         return None
-    again = replace(Compacting(), usage=progress.usage, overflowed=True, limits=fault.limits)
+    again = replace(Compacting(), usage=progress.usage, overflowed=True, limits=trouble.limits)
     return replace(plan.concessions.with_fixes(fixes), compacting=again if progress.error else progress)
 
 
 def culprit(error: BaseException, request: Request, plan: Plan) -> str:
     """Says which of the application's messages an error is about. Its own path counts ours, and merges neighbours."""
-    history, fault, found = plan.history, classify(error, request), []
-    if fault and fault.problem in (Problem.TOO_MANY_TOKENS, Problem.TOO_MANY_BYTES):
-        in_tokens = fault.problem == Problem.TOO_MANY_TOKENS
-        sizes = {at: turn.size.tokens if in_tokens else turn.size.bytes for at, turn in _taking_room(history, fault)}
+    history, trouble, found = plan.history, classify(error, request), []
+    if trouble and trouble.problem in (Problem.TOO_MANY_TOKENS, Problem.TOO_MANY_BYTES):
+        in_bytes = trouble.problem == Problem.TOO_MANY_BYTES
+        sizes = {at: turn.size.bytes if in_bytes else turn.size.tokens for at, turn in _taking_room(history, in_bytes)}
         total = sum(sizes.values()) + plan.desired.base_tokens
         found = [at for at, size in sizes.items() if size > total / 2]
-    elif not fault and getattr(error, "status_code", None) in _REFUSED:
+    elif not trouble and getattr(error, "status_code", None) in _REFUSED:
         message, blocks = complaint(message_in(error)), _blocks_in(history)
         pointed = refused.inside(refused.along_path(message, request.params), blocks)
         suspects = next(filter(None, refused.guesses(message, blocks, pointed, NOWHERE)), pointed)

@@ -41,7 +41,7 @@ class Problem(Enum):
 TOO_BIG = (Problem.TOO_MANY_TOKENS, Problem.TOO_MANY_BYTES, Problem.TOO_MANY_IMAGES)
 
 
-class Fault(NamedTuple):
+class Trouble(NamedTuple):
     problem: Problem
     limits: Mapping[str, Any] = {}  # the entries of `Capabilities` that the error shows to be true
 
@@ -62,34 +62,34 @@ def message_in(error: BaseException) -> str:
     return str(getattr(error, "api_message", None) or (isinstance(body, dict) and body.get("message")) or error)
 
 
-def classify(error: BaseException, sent: Sent) -> Fault | None:
+def classify(error: BaseException, sent: Sent) -> Trouble | None:
     status = getattr(error, "status_code", None)
     if status not in (400, 422):
-        return Fault(Problem.TOO_MANY_BYTES) if status == 413 else None
+        return Trouble(Problem.TOO_MANY_BYTES) if status == 413 else None
     message, code = message_in(error), getattr(error, "error_code", None) or ""
     if BINDING_ERROR in message:
-        return Fault(Problem.STALE_THINKING)
+        return Trouble(Problem.STALE_THINKING)
     if any(phrase in message for phrase in _DAMAGED) and "thinking" in message:
-        return Fault(Problem.DAMAGED_THINKING)
+        return Trouble(Problem.DAMAGED_THINKING)
     if "prompt is too long" in message or "Input is too long" in message:
         window = re.search(r"> (\d+) maximum", message)
-        return Fault(Problem.TOO_MANY_TOKENS, {"window": int(window[1])} if window else {})
+        return Trouble(Problem.TOO_MANY_TOKENS, {"window": int(window[1])} if window else {})
     if re.search(MANY_IMAGES, message):
-        return Fault(Problem.TOO_MANY_IMAGES)
+        return Trouble(Problem.TOO_MANY_IMAGES)
     if re.search(_DAMAGED_SUMMARY, message):
-        return Fault(Problem.DAMAGED_SUMMARY)
+        return Trouble(Problem.DAMAGED_SUMMARY)
     if code.startswith("compaction_"):
-        return Fault(Problem.DAMAGED_SUMMARY) if code.endswith(("_invalid", "_mismatch")) else None
+        return Trouble(Problem.DAMAGED_SUMMARY) if code.endswith(("_invalid", "_mismatch")) else None
     changes_tools = bool(sent.features & features.TOOL_CHANGES)
     if code in _TOOL_CODES or "Tool reference" in message:
-        return Fault(Problem.BAD_APPENDED_MESSAGE) if changes_tools or sent.frozen_tools else None
+        return Trouble(Problem.BAD_APPENDED_MESSAGE) if changes_tools or sent.frozen_tools else None
     if "input_schema" in message:  # about one tool, however it was sent
         return None
     if limits := _refused(complaint(message), sent):
-        return Fault(Problem.REFUSED_FEATURE, limits)
+        return Trouble(Problem.REFUSED_FEATURE, limits)
     about_a_change = re.search(r"tool_(addition|removal)", message) or _points_at_tool_change(message, sent)
     misplaced = features.SYSTEM_MESSAGES in sent.features and "'system' must" in message
-    return Fault(Problem.BAD_APPENDED_MESSAGE) if (changes_tools and about_a_change) or misplaced else None
+    return Trouble(Problem.BAD_APPENDED_MESSAGE) if (changes_tools and about_a_change) or misplaced else None
 
 
 def _points_at_tool_change(message: str, sent: Sent) -> bool:

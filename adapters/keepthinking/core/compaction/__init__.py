@@ -1,1 +1,1 @@
-"""Summaries, made between planning and sending when a policy asks for one."""
+"""Step 3, summaries: made between planning and sending when a policy asks for one."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..api.blocks import is_signed
-from ..api.errors import TOO_BIG, Fault, Problem, classify
+from ..api.errors import TOO_BIG, Problem, Trouble, classify
 from ..history.history import positions
 from ..plan.concessions import Concessions
 from ..plan.placement import ending
@@ -65,10 +65,10 @@ class Compactor:
             asked = self._asking(plan, cut)
             outcome = yield (step := asked.step)
             if isinstance(outcome, Exception) and isinstance(step, Request):
-                fault, shrunk = classify(outcome, step), plan.concessions.compacting.times_shrunk
-                if fault and fault.problem in TOO_BIG:
+                trouble, shrunk = classify(outcome, step), plan.concessions.compacting.times_shrunk
+                if trouble and trouble.problem in TOO_BIG:
                     if shrunk < _SHRINKS:
-                        return (yield from self.run(too_big(fault, plan, cut).progressed(times_shrunk=shrunk + 1)))
+                        return (yield from self.run(too_big(trouble, plan, cut).progressed(times_shrunk=shrunk + 1)))
                 elif self.remedy(outcome, step, plan):
                     return plan.concessions, (outcome, (step, plan))
             started = self._job(plan, cut, asked)
@@ -138,11 +138,11 @@ class Compactor:
         return asking(plan, cut, self.policy, self.traffic, lambda desired: self.plan(plan.concessions, desired))
 
 
-def too_big(fault: Fault, plan: Plan, stop: Position) -> Concessions:
+def too_big(trouble: Trouble, plan: Plan, stop: Position) -> Concessions:
     """The messages before `stop` were too much: compact whatever the gauge says, and in smaller pieces."""
     gauge, progress = _gauge(plan), plan.concessions.compacting
-    limits, piece = {**progress.limits, **fault.limits}, progress.piece_tokens
-    if fault.problem == Problem.TOO_MANY_BYTES:
+    limits, piece = {**progress.limits, **trouble.limits}, progress.piece_tokens
+    if trouble.problem == Problem.TOO_MANY_BYTES:
         limits["body_limit"] = gauge.bytes_between(plan.history.start, stop)
     elif stop < plan.history.end:
         piece = min(piece, gauge.before(stop) / 2)

@@ -1,1 +1,1 @@
-"""Steps 3 and 4, the request and its reply."""
+"""Step 4, the request and its reply."""
