@@ -6,7 +6,7 @@ It keeps `Result.stored` with the reply, and gives it back as `Turn.stored`.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, SecretStr, SkipValidation, field_serializer, field_validator, model_validator
@@ -46,7 +46,7 @@ __all__ = [
     "without",
 ]  # fmt: skip
 
-_POLICY = ("trigger", "keep", "instructions", "background")
+_POLICY = [item.name for item in fields(Compaction)]
 
 
 class Settings(BaseModel):

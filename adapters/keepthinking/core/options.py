@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from .api.capabilities import check_overrides
 from .api.content import Json
@@ -14,8 +14,8 @@ PromptCache = bool | Literal["5m", "1h"]
 
 PER_CALL = ("on_mismatch", "on_prompt_change", "compaction", "prompt_cache", "scope")
 _CHOICES: dict[str, tuple[Any, ...]] = {
-    "on_mismatch": ("recover", "raise", "monitor"),
-    "on_prompt_change": ("auto", "append", "restart"),
+    "on_mismatch": get_args(OnMismatch),
+    "on_prompt_change": get_args(OnPromptChange),
     "prompt_cache": (True, False, "5m", "1h"),
 }
 

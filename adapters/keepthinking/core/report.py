@@ -125,11 +125,6 @@ class Loss:
     blocks: int
     message: int | None = None
 
-    @property
-    def asked_for(self) -> bool:
-        """Such a loss is neither a warning nor an error."""
-        return self.cause == Cause.RESTART
-
     def __str__(self) -> str:
         where = "" if self.message is None else f" at message {self.message}"
         return f"Thinking was lost{where} ({self.cause}): {ADVICE.get(self.cause, ADVICE[Cause.DROPPED_BY_API])}."
@@ -163,8 +158,8 @@ class Report:
 
     @property
     def unwanted(self) -> tuple[Loss, ...]:
-        """The losses that the application didn't ask for."""
-        return tuple(loss for loss in self.losses if not loss.asked_for)
+        """The losses that the application didn't ask for. Any other is neither a warning nor an error."""
+        return tuple(loss for loss in self.losses if loss.cause != Cause.RESTART)
 
     @property
     def troubled(self) -> bool:
@@ -174,15 +169,11 @@ class Report:
         if self == Report():
             return "no report: this message isn't a reply with a keepthinking record"
         parts = [f"thinking blocks: {self.kept} kept, {self.lost} lost"]
-        parts += [f"{name}: {', '.join(items)}" for name, items in self._lists() if items]
-        parts += [
-            f"{name}: {count}" for name, count in (("compacted", self.compacted), ("retries", self.retries)) if count
-        ]
-        parts += [f"compaction error: {self.compaction_error}"] * bool(self.compaction_error)
+        lists = {"causes": [loss.cause for loss in self.losses], "appended": self.changes, "notices": self.notices}
+        parts += [f"{name}: {', '.join(items)}" for name, items in lists.items() if items]
+        others = {"compacted": self.compacted, "retries": self.retries, "compaction error": self.compaction_error}
+        parts += [f"{name}: {value}" for name, value in others.items() if value]
         return "; ".join(parts)
-
-    def _lists(self) -> list[tuple[str, tuple[str, ...]]]:
-        return [("causes", tuple(x.cause for x in self.losses)), ("appended", self.changes), ("notices", self.notices)]
 
     def dump(self) -> str:
         losses = [[loss.cause, loss.blocks, loss.message] for loss in self.losses]

@@ -63,4 +63,4 @@ def _may_remember(block: Any) -> bool:
     if not isinstance(block, dict):
         return False
     block = block["value"] if block.get("type") == "non_standard" else block
-    return block.get("type") in ("reasoning", "reasoning_content") or blocks.may_remember(block)
+    return block.get("type") in blocks.FOREIGN_REASONING or blocks.may_remember(block)

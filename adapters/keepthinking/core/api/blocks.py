@@ -20,6 +20,11 @@ UNSENDABLE = "keepthinking_unsendable"
 
 CHANGES = ("tool_addition", "tool_removal")
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+CALLS = ("tool_use", *SERVER_CALLS)
+FOREIGN_REASONING = ("reasoning", "reasoning_content")
+"""What LangChain's own format and Bedrock Converse have in place of thinking."""
+NOT_SAID = ("compaction", "fallback", "mcp_tool_listing", PAUSE)
+"""The blocks in a reply that tell how it was made."""
 _IMAGE_CHARACTERS = 6_400  # a full-size image costs about 1,600 tokens
 
 

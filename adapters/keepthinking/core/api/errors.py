@@ -105,7 +105,7 @@ def complaint(message: str) -> str:
 
 def _refused(message: str, sent: Sent) -> Mapping[str, Any]:
     for feature in features.ALL:
-        if feature in sent.features and feature.is_refused_by(message):
+        if feature in sent.features and feature.refusal and re.search(feature.refusal, message):
             return feature.fallback
     optional = [feature for feature in features.ALL if feature.fallback and feature.beta in sent.betas]
     if named := [feature for feature in optional if feature.beta in message]:

@@ -1,6 +1,5 @@
 """The API's optional features, in one table: the beta header, what uses it, and what a refusal looks like."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,9 +21,6 @@ class Feature:
     """A pattern for the 400 of an endpoint that lacks it. A 400 that names the beta also counts."""
     fallback: Mapping[str, Any] = field(default_factory=dict)
     """The entries of `Capabilities` that hold after a refusal. Empty if we can't do without the feature."""
-
-    def is_refused_by(self, message: str) -> bool:
-        return bool(self.refusal and re.search(self.refusal, message))
 
 
 BLOCK_BINDING = Feature(refusal="block_binding", fallback={"block_binding": False})

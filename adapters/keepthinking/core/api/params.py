@@ -6,7 +6,6 @@ from typing import Any
 from .content import Json, without
 
 THINKING_ON = ("enabled", "adaptive")
-FORCED = ("any", "tool")
 DEFAULT_EFFORT = "default"
 
 # The parameters that we read or change. In `extra_body`, they would overwrite ours unseen.
@@ -33,9 +32,8 @@ def normalised(params: Json) -> Json:
 def split_betas(headers: Mapping[str, Any]) -> tuple[list[str], Json]:
     """The values of the beta header, and the other headers."""
     names = [name for name in headers if name.lower() == "anthropic-beta" and isinstance(headers[name], str)]
-    return [beta.strip() for name in names for beta in headers[name].split(",") if beta.strip()], without(
-        dict(headers), *names
-    )
+    betas = [beta.strip() for name in names for beta in headers[name].split(",") if beta.strip()]
+    return betas, without(dict(headers), *names)
 
 
 def takes_signed_summary(params: Json) -> bool:
@@ -52,23 +50,29 @@ def caller_binding(params: Json) -> str | None:
 
 def forced_choice(params: Json) -> Json | None:
     choice = params.get("tool_choice")
-    return choice if isinstance(choice, dict) and choice.get("type") in FORCED else None
+    return choice if isinstance(choice, dict) and choice.get("type") in ("any", "tool") else None
+
+
+def with_output_config(params: Json, *gone: str, **more: Any) -> Json:
+    """With these entries of `output_config` left out or set. An empty one isn't sent."""
+    config = without(params.get("output_config", {}), *gone) | more
+    return without(params, "output_config") | ({"output_config": config} if config else {})
 
 
 def with_output_tool(params: Json, tool: Json) -> Json:
     """With a forced call to `tool` in place of the output format."""
-    config = without(params["output_config"], "format")
     choice = {"type": "tool", "name": tool["name"], "disable_parallel_tool_use": True}
-    params = without(params, "output_config") | ({"output_config": config} if config else {})
-    return params | {"tools": [*params.get("tools", ()), tool], "tool_choice": choice}
+    return with_output_config(params, "format") | {"tools": [*params.get("tools", ()), tool], "tool_choice": choice}
 
 
-def edit_types(params: Json) -> list[str]:
-    return [edit.get("type", "") for edit in (params.get("context_management") or {}).get("edits") or ()]
+def edits_of(params: Json, kind: str) -> list[Json]:
+    """The entries of `context_management` whose type starts with `kind`."""
+    edits = (params.get("context_management") or {}).get("edits") or ()
+    return [edit for edit in edits if edit.get("type", "").startswith(kind)]
 
 
 def has_threshold(params: Json) -> bool:
-    return any(kind.startswith("compact") for kind in edit_types(params))
+    return bool(edits_of(params, "compact"))
 
 
 def with_edit(params: Json, edit: Json) -> Json:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..api import features
 from ..api.blocks import is_summary, is_thinking, unsigned_summary
 from ..api.content import Json, as_blocks, is_turn_scoped, text_of, without
-from ..api.params import FORCED, takes_signed_summary
+from ..api.params import forced_choice, takes_signed_summary, with_output_config
 from ..history.history import positions
 from ..plan.desired import Desired, has_app_text
 from ..plan.plan import Plan
@@ -87,11 +87,10 @@ def _turn_scoped_in_view(plan: Plan, cut: Position) -> set[str]:
 def _step(request: Request, policy: Compaction, *, signed: bool, failures: int) -> Request | Ask:
     """Turn the request for the messages before a cut into one for their summary."""
     params = without(request.params, "context_management", "stop_sequences", "stream", "fallbacks")
-    config = without(params.pop("output_config", {}), "format", "task_budget")
-    params |= {"output_config": config} if config else {}
+    params = with_output_config(params, "format", "task_budget")
     # The usual causes of a failure are too few tokens and a tool call.
     params["max_tokens"] = max(params["max_tokens"], _LEAST_OUTPUT << min(failures, 2))
-    if (params.get("tool_choice") or {}).get("type") in FORCED:
+    if forced_choice(params):
         del params["tool_choice"]
     request, instructions = replace(request, params=params), policy.instructions
 

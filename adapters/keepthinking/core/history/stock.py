@@ -10,9 +10,8 @@ from ..api import blocks as rules
 from ..api.content import Json, as_blocks, is_blank
 from ..repairs.content import as_text, text
 from .history import SUMMARY_HEADING
-from .turn import Turn
+from .turn import BLANK, Turn
 
-_NO_CONTENT = ("compaction", "fallback", "mcp_tool_listing", rules.PAUSE)
 _ALWAYS_FITS = 150_000  # tokens
 
 
@@ -26,16 +25,16 @@ def stock_blocks(turns: Sequence[Turn], *, only_text_and_calls: bool) -> list[li
         kind = block.get("type")
         if rules.is_summary(block) and block.get("content"):
             return [block if must_hide and not rules.is_signed(block) else text(SUMMARY_HEADING + block["content"])]
-        if rules.is_thinking(block) or kind in _NO_CONTENT:
+        if rules.is_thinking(block) or kind in rules.NOT_SAID:
             return []
         if kind == "tool_result" and (index, block["tool_use_id"]) not in paired:
             return [text("What an earlier tool call returned, for reference:"), *as_blocks(block.get("content"))]
-        unanswered = kind in ("tool_use", *rules.SERVER_CALLS) and (index, block["id"]) not in paired
+        unanswered = kind in rules.CALLS and (index, block["id"]) not in paired
         unknown = only_text_and_calls and turns[index].role == "assistant" and kind not in ("text", "tool_use")
         return [as_text(block) if unanswered or unknown else block]
 
     contents = [[new for block in turn.blocks for new in plain(block, index)] for index, turn in enumerate(turns)]
-    return [[text("(empty message)")] if all(map(is_blank, blocks)) else blocks for blocks in contents]
+    return [[text(BLANK)] if all(map(is_blank, blocks)) else blocks for blocks in contents]
 
 
 def _paired(turns: Sequence[Turn]) -> set[tuple[int, str | None]]:

@@ -19,8 +19,7 @@ Memory = Literal["", "system", "user", "user_only"]
 A part that keeps changing goes in a turn-scoped system message, unless the application keeps it to the user's turn.
 """
 
-_BLANK = "(empty message)"
-_UNUSUAL = {"compaction", "fallback", "mcp_tool_listing", rules.PAUSE}
+BLANK = "(empty message)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +92,7 @@ class Turn:
             facts["calls"] = tuple([block["id"] for block in blocks if block.get("type") == "tool_use"])
             message = None if not facts["calls"] and all(map(is_blank, blocks)) else message
         elif role == "user" and not blocks:
-            message = {"role": role, "content": _BLANK}
+            message = {"role": role, "content": BLANK}
             facts |= {"repairs": ("blank_text",), "is_unusual": True}
         elif answers := [block for block in blocks if block.get("type") == "tool_result"]:
             facts["results"] = tuple([None if b.get("status") == "running" else b.get("tool_use_id") for b in answers])
@@ -160,7 +159,7 @@ def _rare_facts(blocks: list[Json], given: list[Json], repairs: tuple[str, ...])
         "has_summary": any(rules.is_summary(block) and block.get("content") for block in blocks),
         "has_marker": marked,
         "is_json": plain,
-        "is_unusual": bool(kinds & _UNUSUAL or found or marked or repairs or not plain),
+        "is_unusual": bool(kinds.intersection(rules.NOT_SAID) or found or marked or repairs or not plain),
     }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from math import isfinite
 from typing import Any, Literal
 
-from ..api.blocks import CHANGES, UNSENDABLE, is_thinking
+from ..api.blocks import CALLS, CHANGES, FOREIGN_REASONING, UNSENDABLE, is_thinking
 from ..api.content import SURROGATE, Json, as_blocks, is_blank, is_json, tool_input, unmarked, without
 from .tools import is_legal, legal_name, sendable
 
@@ -16,7 +16,6 @@ Place = Literal["system", "user", "assistant", "reply", "skip"]
 
 _LONGEST_CALL_NAME = 200
 _IMAGE_STARTS = {"iVBORw0KGgo": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif", "UklGR": "image/webp"}
-_ONLY_FROM_CLAUDE = ("tool_use", "server_tool_use", "mcp_tool_use")
 _NEVER_FROM_CLAUDE = ("image", "document", "tool_result")
 _ENCODED = re.compile(r"[A-Za-z0-9+/=_-]{200,}")
 
@@ -61,12 +60,12 @@ def blank_text(block: Json, place: Place) -> Json | None:
 
 def foreign_reasoning(block: Json, place: Place) -> Json | None:
     """Another API's reasoning, such as Bedrock Converse's, or a reply's thinking that was passed on as input."""
-    foreign = block.get("type") in ("reasoning", "reasoning_content")
+    foreign = block.get("type") in FOREIGN_REASONING
     return None if foreign or (place == "user" and is_thinking(block)) else block
 
 
 def wrong_role(block: Json, place: Place) -> Json:
-    refused = {"user": _ONLY_FROM_CLAUDE, "assistant": _NEVER_FROM_CLAUDE}.get(place, ())
+    refused = {"user": CALLS, "assistant": _NEVER_FROM_CLAUDE}.get(place, ())
     return as_text(block) if block.get("type") in refused else block
 
 
@@ -103,7 +102,7 @@ def mixed_search_results(block: Json, place: Place) -> Json:
         return block
     if any(item["type"] not in ("text", "search_result") for item in content):
         return {**block, "content": [as_text(b) if b["type"] == "search_result" else b for b in content]}
-    like = without(found, "cache_control") | {"source": "tool", "title": "Note"}
+    like = unmarked(found) | {"source": "tool", "title": "Note"}
     return {**block, "content": [like | {"content": [b]} if b["type"] == "text" else b for b in content]}
 
 

@@ -11,7 +11,7 @@ from itertools import accumulate, count, groupby
 from typing import Any, NamedTuple
 
 from ..api.blocks import flattened, is_summary, is_thinking, measure
-from ..api.content import Json, without
+from ..api.content import Json, unmarked, without
 from ..api.errors import MANY_IMAGES
 from .content import as_text, image_type_of, rewritten, text
 
@@ -223,7 +223,7 @@ def along_path(error: str, params: Json) -> list[Json]:
 def inside(nodes: Sequence[Json], blocks: Sequence[Located]) -> list[Located]:
     """The blocks in the first of the nodes that has any."""
     for node in nodes:
-        held = [without(block, "cache_control") for block in flattened([node])]
-        if found := [at for at in blocks if without(at.block, "cache_control") in held]:
+        held = [unmarked(block) for block in flattened([node])]
+        if found := [at for at in blocks if unmarked(at.block) in held]:
             return found
     return []

@@ -1,6 +1,6 @@
 """What the application gets of a reply: which calls it may run, and whether the output that it demands is there."""
 
-from ..api.blocks import SERVER_CALLS, UNAVAILABLE, UNFINISHED, not_offered
+from ..api.blocks import CALLS, UNAVAILABLE, UNFINISHED, not_offered
 from ..api.content import Json
 from ..api.params import forced_choice
 from ..api.stream import GOES_ON
@@ -36,7 +36,7 @@ def forces_call(plan: Plan) -> bool:
 
 def is_forced_call(plan: Plan, block: Json) -> bool:
     """`block` is as shown."""
-    is_call = block.get("type") in ("tool_use", *SERVER_CALLS) and not block["name"].endswith(UNAVAILABLE)
+    is_call = block.get("type") in CALLS and not block["name"].endswith(UNAVAILABLE)
     return is_call and plan.desired.params["tool_choice"].get("name") in (None, block["name"])
 
 

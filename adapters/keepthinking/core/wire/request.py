@@ -12,10 +12,11 @@ from ..api.params import (
     DEFAULT_EFFORT,
     THINKING_ON,
     caller_binding,
-    edit_types,
+    edits_of,
     effort_of,
     forced_choice,
     has_threshold,
+    with_output_config,
 )
 from ..history.history import NOWHERE
 from ..plan.plan import Plan
@@ -64,10 +65,7 @@ def build(
         params["tool_choice"] = desired.tool_choice
 
     if (effort := plan.delivered.request_effort) and effort != effort_of(params):
-        config = without(params.pop("output_config", {}), "effort") | (
-            {} if effort == DEFAULT_EFFORT else {"effort": effort}
-        )
-        params |= {"output_config": config} if config else {}
+        params = with_output_config(params, "effort", **({} if effort == DEFAULT_EFFORT else {"effort": effort}))
 
     ours = set(plan.delivered.features)
     if thinking := _with_binding(plan, binding):
@@ -126,7 +124,7 @@ def _betas(plan: Plan, params: Json, wire: Wire) -> list[str]:
         features.TOOLS_BY_REFERENCE: changes_tools and caps.tool_changes != "value",
         features.COMPACTION: plan.delivered.summarised.signed_id or any(signed),
         features.THRESHOLD_COMPACTION: has_threshold(params) or not all(signed),
-        features.CONTEXT_EDITING: any(kind.startswith("clear") for kind in edit_types(params)),
+        features.CONTEXT_EDITING: edits_of(params, "clear"),
         features.MCP_LISTING: servers and caps.mcp_listing,
         features.MCP: servers and not caps.mcp_listing,
     }

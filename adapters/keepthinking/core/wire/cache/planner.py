@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ...api.content import Json, as_blocks
-from ...api.params import FORCED, takes_signed_summary
+from ...api.params import edits_of, forced_choice, takes_signed_summary
 from ...plan.plan import Plan
 from ...records.record import CLOCK_WRAPS, Position, Visit
 from ..messages import Wire
@@ -90,7 +90,7 @@ def _streak(previous: Previous | None) -> int:
 def _lifetime_of_end(plan: Plan, experience: Experience, streak: int) -> int:
     if plan.desired.options.passages and not any(text.parts for text in plan.delivered.texts.values()):
         return 0  # the next request's prompt will have others
-    forces_call = (plan.desired.params.get("tool_choice") or {}).get("type") in FORCED  # as for structured output
+    forces_call = forced_choice(plan.desired.params)  # as for structured output
     guess = _AGENT_OPENS if streak == 0 and plan.desired.tools and not forces_call else _GUESSES[streak]
     best = partial(experience.lifetime, streak, guess, new=2 / (plan.history.end - plan.history.start + 8))
     previous = experience.previous
@@ -135,8 +135,7 @@ def _in_conversation(
 
 def _before_kept_results(plan: Plan, messages: list[Json]) -> Spot | None:
     """The last place that stays the same when the API clears one more tool result."""
-    edits = plan.desired.params.get("context_management", {}).get("edits", ())
-    edit: Json = next((edit for edit in edits if edit["type"].startswith("clear_tool_uses")), {})
+    edit: Json = next(iter(edits_of(plan.desired.params, "clear_tool_uses")), {})
     kept = edit.get("keep", {}).get("value", 3)
     for index in reversed(range(len(messages))):
         calls = [block for block in as_blocks(messages[index]["content"]) if block.get("type") == "tool_use"]
