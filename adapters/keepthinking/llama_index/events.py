@@ -4,7 +4,7 @@ LlamaIndex's decorators send the same ones, but they check the whole history aga
 the call's arguments with any credentials in them.
 """
 
-from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import aclosing, closing, contextmanager
 from typing import Any, TypeVar
 
@@ -21,6 +21,8 @@ from ..adapter import Json
 from .credentials import without_credentials
 
 R = TypeVar("R")
+Item = TypeVar("Item")
+Respond = Callable[[Item], Iterable[R]]
 dispatcher = get_dispatcher("llama_index.core.llms.callbacks")
 
 
@@ -76,17 +78,19 @@ class Observed:
         self._dispatch("End", response=response)
         return response
 
-    def stream(self, responses: Generator[R, None, None]) -> Generator[R, None, None]:
-        with self._failing(), closing(responses):
-            for response in responses:
-                self._dispatch("InProgress", response=response)
-                yield response
-        self.ended(response)
-
-    async def astream(self, responses: AsyncGenerator[R, None]) -> AsyncGenerator[R, None]:
-        with self._failing():
-            async with aclosing(responses):
-                async for response in responses:
+    def stream(self, items: Generator[Item, None, None], respond: Respond[Item, R]) -> Generator[R, None, None]:
+        with self._failing(), closing(items):
+            for item in items:
+                for response in respond(item):
                     self._dispatch("InProgress", response=response)
                     yield response
+        self.ended(response)
+
+    async def astream(self, items: AsyncGenerator[Item, None], respond: Respond[Item, R]) -> AsyncGenerator[R, None]:
+        with self._failing():
+            async with aclosing(items):
+                async for item in items:
+                    for response in respond(item):
+                        self._dispatch("InProgress", response=response)
+                        yield response
         self.ended(response)

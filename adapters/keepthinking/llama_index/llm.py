@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
-from contextlib import aclosing, closing
+from functools import partial
 from typing import Any, TypeVar
 
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, ToolCallBlock
@@ -47,9 +47,9 @@ class _Prepared:
         engines.note_reply(self._engines, response.message, self._order)
         return response
 
-    def streamed(self, item: Progress | Result) -> Iterable[AnthropicChatResponse]:
+    def streamed(self, shape: Shape[R], item: Progress | Result) -> Iterable[R]:
         """Agents store only a stream's last response, so that one is the whole reply."""
-        return [self.response(item, "")] if isinstance(item, Result) else self._responses.after(item)
+        return map(shape, [self.response(item, "")] if isinstance(item, Result) else self._responses.after(item))
 
 
 @masked_in_spans
@@ -118,25 +118,14 @@ class Anthropic(StructuredOutput):
             return observed.ended(shape(call.response(await call.exchange.acomplete())))
 
     def _stream(self, asked: Asked, arguments: Json, shape: Shape[R]) -> Generator[R, None, None]:
-        def responses(stream: Generator[Progress | Result, None, None]) -> Generator[R, None, None]:
-            with closing(stream):
-                for item in stream:
-                    yield from map(shape, call.streamed(item))
-
         with Observed(self, asked, arguments).started() as observed:
             call = self._admitted(asked, arguments)
-            return observed.stream(responses(call.exchange.stream()))
+            return observed.stream(call.exchange.stream(), partial(call.streamed, shape))
 
     async def _astream(self, asked: Asked, arguments: Json, shape: Shape[R]) -> AsyncGenerator[R, None]:
-        async def responses(stream: AsyncGenerator[Progress | Result, None]) -> AsyncGenerator[R, None]:
-            async with aclosing(stream):
-                async for item in stream:
-                    for response in call.streamed(item):
-                        yield shape(response)
-
         with Observed(self, asked, arguments).started() as observed:
             call = await self._aadmitted(asked, arguments)
-            return observed.astream(responses(await call.exchange.astream()))
+            return observed.astream(await call.exchange.astream(), partial(call.streamed, shape))
 
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> AnthropicChatResponse:
         return self._send(list(messages), kwargs, _as_is)

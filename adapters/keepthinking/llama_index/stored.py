@@ -1,4 +1,4 @@
-"""Where a LlamaIndex message keeps its record, and what users can do with stored messages without a key.
+"""Where a LlamaIndex message keeps its record, and how users read its report without a key.
 
 All of it is in the first `ThinkingBlock`'s `additional_information`. Unlike `additional_kwargs`, that is not counted
 by `Memory`, pasted into prompts or sent to other providers.
@@ -7,11 +7,10 @@ by `Memory`, pasted into prompts or sent to other providers.
 from collections.abc import Iterable
 from typing import Any
 
-from llama_index.core.base.llms.types import ChatMessage, CompletionResponse, TextBlock, ThinkingBlock
+from llama_index.core.base.llms.types import ChatMessage, CompletionResponse, ThinkingBlock
 
-from ..adapter import FORGOTTEN, SUMMARY_HEADING, Json, Report
+from ..adapter import SUMMARY_HEADING, Json, Report
 from . import attached, engines
-from .convert import hidden
 
 KEY = "keepthinking"
 """The record: one ASCII string."""
@@ -53,20 +52,3 @@ def listed(messages: Iterable[ChatMessage], function: str) -> list[ChatMessage]:
         if not isinstance(message, ChatMessage):
             raise TypeError(f"{function}() takes a list of ChatMessage, but it holds a {type(message).__name__}.")
     return given
-
-
-def forgotten(message: ChatMessage) -> ChatMessage:
-    blocks: list[Any] = [block.model_copy() for block in message.blocks if not isinstance(block, ThinkingBlock)]
-    if is_summary_message(message):
-        blocks = [TextBlock(text=FORGOTTEN)]
-    elif HIDDEN in (held := information(message)):
-        shown = [block.block_type for block in message.blocks if _is_sent(block)]
-        if rest := hidden.forgotten(held[HIDDEN], [kind == "thinking" for kind in shown]):
-            blocks.insert(0, carrier({HIDDEN: rest}))
-    return ChatMessage(role=message.role, blocks=blocks, additional_kwargs=message.additional_kwargs)
-
-
-def _is_sent(block: Any) -> bool:
-    if isinstance(block, ThinkingBlock):
-        return "signature" in block.additional_information
-    return block.block_type in ("text", "tool_call")
