@@ -90,3 +90,8 @@ def user_profile_id(params: Json) -> Any:
 
 def effort_of(params: Json) -> str:
     return str((params.get("output_config") or {}).get("effort") or DEFAULT_EFFORT)
+
+
+def with_effort(params: Json, effort: str) -> Json:
+    given = {} if effort == DEFAULT_EFFORT else {"effort": effort}
+    return params if effort == effort_of(params) else with_output_config(params, "effort", **given)

@@ -8,16 +8,7 @@ from ..api.blocks import is_signed, is_summary
 from ..api.content import Json, without
 from ..api.errors import Sent
 from ..api.features import Feature
-from ..api.params import (
-    DEFAULT_EFFORT,
-    THINKING_ON,
-    caller_binding,
-    edits_of,
-    effort_of,
-    forced_choice,
-    has_threshold,
-    with_output_config,
-)
+from ..api.params import THINKING_ON, caller_binding, edits_of, forced_choice, has_threshold, with_effort
 from ..history.history import NOWHERE
 from ..plan.plan import Plan
 from ..plan.toolbox import may_need_beta
@@ -64,8 +55,8 @@ def build(
     if desired.tool_choice and (tools or toolbox.offered):
         params["tool_choice"] = desired.tool_choice
 
-    if (effort := plan.delivered.request_effort) and effort != effort_of(params):
-        params = with_output_config(params, "effort", **({} if effort == DEFAULT_EFFORT else {"effort": effort}))
+    if effort := plan.delivered.request_effort:
+        params = with_effort(params, effort)
 
     ours = set(plan.delivered.features)
     if thinking := _with_binding(plan, binding):
