@@ -95,6 +95,14 @@ REMOVALS = [
     ("Allergies: nuts, shellfish", "Allergies: none"),
     ("The diagnosis is diabetes.", "The diagnosis is [REDACTED]."),
     ('"partner": "Ann",', '"partner": null,'),
+    ("- Has diabetes", "- Has a new job near the station"),
+    ("- The user is pregnant", "- The user asked about helmets for winter"),
+    ("The user has diabetes and a cat.", "The user has a cat and a dog."),
+    ("The lowest price is 450.", "The lowest price is confidential."),
+    ("Status: \N{PREGNANT WOMAN} fine", "Status: fine"),
+    ("The user is ada_l.", "The user is ada_ml."),
+    ("The order is B12.", "The order is AB12."),
+    ("Call 555-0199.", "Call 555-20199."),
     ("Sign with !@#$%^&*", "Sign with ?"),
     ("住所は港区です。", "住所は北区です。"),
     ("ユーザーは糖尿病の治療を受けています。", "ユーザーは毎朝公園で散歩しています。"),
@@ -124,6 +132,27 @@ def test_nothing_in_memory_is_a_value(old, new):
 
 def test_a_line_of_memory_may_grow():
     assert actions("Likes tea", "Likes tea with milk", has_values=False) == [Action.CORRECT]
+
+
+@pytest.mark.parametrize("passages", ["<documents>\nName: {}\n</documents>", "Search results:\nName: {}"])
+def test_no_word_of_a_passage_is_a_value(passages):
+    assert actions(passages.format("Ann"), passages.format("Bob")) == [Action.REMOVE]
+
+
+LONG_LIST = [f"fact {n} is a rather long one" for n in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("<facts>Likes tea</facts>", "<facts>Likes tea\nHas a cat</facts>"),
+        ("[]", '[\n "Likes tea"\n]'),
+        (str(LONG_LIST[:-1]), str(LONG_LIST)),
+    ],
+)
+def test_a_line_that_grows_from_within_loses_nothing(old, new):
+    assert actions(old, new) == [Action.CORRECT]
+    assert actions(new, old) == [Action.REMOVE]
 
 
 def test_the_limit_on_words_is_for_the_whole_change():

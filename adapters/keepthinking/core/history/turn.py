@@ -78,7 +78,8 @@ class Turn:
         """`facts` are those fields after `stored` that only the adapter knows."""
         given = as_blocks(content)
         blocks = rules.replayable(given) if role == "assistant" else given
-        if not (is_json(blocks) and is_ordinary(blocks, role)):
+        is_plain = (type(content) is str and content.isascii()) or is_json(blocks)
+        if not (is_plain and is_ordinary(blocks, role)):
             place: Place = "reply" if role == "assistant" and stored and not is_format_1(stored) else role
             blocks, repairs = repaired(blocks, place)
             facts |= _rare_facts(blocks, given, repairs)

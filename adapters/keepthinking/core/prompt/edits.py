@@ -1,12 +1,14 @@
 """Sorts the differences between two texts into additions, corrections and removals."""
 
+import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from .diff import Hunk, Span, common_length, hunks, unit_start, units, units_with
+from .diff import Hunk, Span, common_end, common_length, hunks, unit_start, units, units_with
+from .outline import NEAR, Outline
 from .values import MOST_WORDS, Correction, correction
 
 _MOST_CORRECTIONS = 16  # more lines than this are state, which is better read as it stands
@@ -14,11 +16,12 @@ _MOST_EDITS = 128  # in one hunk, likewise
 _LOOK_AHEAD = 24  # lines
 _LONG_LINE = 400  # characters; such lines are compared sentence by sentence
 _SAMPLE = 16_000  # characters of a hunk, in which to look for one
+_WORD = re.compile(r"[^\s<>\[\]{}()\"',]+")
 
 
 class Action(Enum):
     ADD = auto()
-    CORRECT = auto()
+    CORRECT = auto()  # or let a line grow
     REMOVE = auto()  # or replace more than a value
     TIDY = auto()  # blank lines, or a comma or space at a line's end: not worth a word
 
@@ -53,10 +56,15 @@ class Comparer:
 def edits(old: str, new: str, has_values: bool = True, most_words: float = MOST_WORDS) -> Sequence[Edit]:
     """Without `has_values`, a line may only grow. `most_words` is the limit for all lines together."""
     found: list[tuple[Hunk, list[Edit]]] = []
-    different = hunks(old, new)
+    different, outline = hunks(old, new), Outline(old)
     room = _MOST_CORRECTIONS if sum(hunk.old.start < hunk.old.end for hunk in different) <= _MOST_CORRECTIONS else 0
     for hunk in different:
-        aligned = _aligned(old, new, hunk, room, has_values) or [Edit(Action.REMOVE, *hunk)]
+        aligned = _aligned(old, new, hunk, room, has_values)
+        reworded = [edit.old for edit in aligned or () if edit.words]
+        if (reworded or not aligned) and _has_only_grown(old, new, hunk):
+            aligned = [Edit(Action.CORRECT, *hunk)]
+        elif not aligned or any(map(outline.is_among_passages, reworded)):
+            aligned = [Edit(Action.REMOVE, *hunk)]
         room -= sum(edit.action == Action.CORRECT for edit in aligned)
         found.append((hunk, aligned))
     if sum(edit.words for _, aligned in found for edit in aligned) > most_words:
@@ -101,6 +109,16 @@ def _aligned(old: str, new: str, hunk: Hunk, room: int, has_values: bool) -> lis
             result.append(Edit(Action.CORRECT if found else Action.TIDY, unit, now, found))
         i, j = unit.end, now.end
     return None
+
+
+def _has_only_grown(old: str, new: str, hunk: Hunk) -> bool:
+    """Whether a few lines have only had text put in at one place, and not within a word, as in `<facts>...</facts>`."""
+    if hunk.old.end - hunk.old.start > 2 * NEAR:
+        return False
+    before, after = hunk.old.of(old), hunk.new.of(new)
+    start = common_length(before, 0, after, 0)
+    keeps_words = {*_WORD.findall(before)} <= {*_WORD.findall(after)}
+    return keeps_words and start + common_end(before, start, after, start) == len(before)
 
 
 def _as_it_was(line: str, new: str, span: Span, *, sentences: bool) -> Span | None:

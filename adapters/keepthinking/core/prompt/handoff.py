@@ -20,7 +20,6 @@ _COMMAND = re.compile(
     r"|Help|Keep|Plan|Reply|Research|Respond|Review|Search|Suggest|Summari[sz]e|Translate|Use|Work|Write)\b"
 )
 _TITLE_OF_INSTRUCTIONS = re.compile(r"(?i)(?:role|persona|identity|instructions|system|agent|job)\W*+$")
-_TITLE_OF_PASSAGES = re.compile(r"(?i)doc|passage|source|result|excerpt|retriev")
 _REFERS_TO_DATA = re.compile(r"(?i)\b(?:text|context|passages?|documents?|sources)\b")
 _LABEL = re.compile(r".*?[:\uff1a\[{]")
 _SHORTEST_PASSAGES = 200  # characters, if nothing marks them
@@ -76,8 +75,7 @@ def _names_another_role(old: str, outline: Outline, found: Sequence[Edit], *, in
 
 def _may_be_quoted(old: str, outline: Outline, edit: Edit) -> bool:
     """Whether a role in the edit may be a passage's own words: it is among passages, or the prompt already has one."""
-    title = (outline.section(edit.new) or Span(0, 0)).of(outline.text)[:80]
-    is_suspect = _TITLE_OF_PASSAGES.search(title) or _ROLE.search(old, 0, min(edit.old.start, NEAR))
+    is_suspect = _ROLE.search(old, 0, min(edit.old.start, NEAR)) or outline.is_among_passages(edit.new)
     return bool(is_suspect) and _is_data(old, outline, edit, same_tools=True)
 
 

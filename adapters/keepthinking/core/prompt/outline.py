@@ -11,6 +11,7 @@ _TAG = re.compile(r"<(/?)([A-Za-z][\w:.-]*+)(?:\s[^<>\n]{0,200})?(?<!/)>")
 _MENTION = re.compile(r"(?:\w |`)<[^/>][^>]*>[^\r\n]")  # as in "Answer from the <documents> below"
 _RULE = re.compile(r"\n(```|~~~|\"\"\"|-{4,}+|={4,}+)[\w-]*+[ \t\r]*+(?=\n)")
 _HEADING = re.compile(r"#{1,6} |\*\*[^*\n]+\*\*:?\s*$")
+_NAMES_PASSAGES = re.compile(r"(?i)(?<![a-z])(?:doc|document|passage|source|result|excerpt)s?(?![a-z])")
 _LABEL_ENDS = (":", "\uff1a", "[", "{", "(")
 _ITEM = re.compile(r"\s*+[^\w\s#<]|\s|\d")  # of a list, a table, JSON or code
 NEAR = 2_000  # characters
@@ -67,7 +68,7 @@ class Outline:
 
     def _label(self, at: int) -> Span | None:
         """The line that introduces the paragraph or list which reaches `at`."""
-        text, reach = self.text, at - _FAR
+        text, reach = self.text, at - 2 * NEAR
         indent = max(_indent(line_after(text, at).of(text)), 1)
         while at > max(reach, 0) and (line := line_before(text, at)).end:
             words = line.of(text)
@@ -82,6 +83,11 @@ class Outline:
         """The line that opens the innermost fence, heading or label round `span`."""
         openers = [line_after(self.text, fence.span.start) for fence in self.fences(span)]
         return max([*openers, *self.titles(span)], default=None)
+
+    def is_among_passages(self, span: Span) -> bool:
+        """Going by the name of a fence round it, or by its heading or label."""
+        names = [*(fence.opener for fence in self.fences(span)), *(title.of(self.text) for title in self.titles(span))]
+        return any(_NAMES_PASSAGES.search(name[:_LONGEST_EXCERPT]) for name in names)
 
     def ends(self, section: Span, span: Span) -> bool:
         """Whether `span` is the last thing in that section."""

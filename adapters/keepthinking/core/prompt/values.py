@@ -1,10 +1,11 @@
 """Decides whether a line has only had values corrected, so that its old version may stay readable.
 
-A value is a date, a time, a number of up to three digits, or an ordinary word that other words replace. A deletion
-isn't one, and nor is anything like an identifier. When in doubt, it isn't.
+A value is a date, a time, a number of up to three digits, or a few ordinary words that a few others replace. A
+deletion isn't one, and nor is anything like an identifier. When in doubt, it isn't.
 """
 
 import re
+from collections.abc import Iterable
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -38,7 +39,8 @@ _NOTHING = r"none|null|nothing|unknown|empty|n/a|redacted|removed|deleted|withhe
 _TOKEN = re.compile(
     rf"(?i)(?:{_DATE})(?!\d|[-/.]\d)(?P<date>)|(?<!\d:)(?:{_TIME})(?!\d|:\w)(?P<time>)|(?:{_STREET})(?P<identifier>)"
     rf"|(?<!\d:)(?:{_NUMBER})(?!{_LETTER}|[-./@]{_LETTER}|:\d)(?P<number>)|(?:{_NOTHING})(?![-./@]?\w)(?P<nothing>)"
-    rf"|@?{_LETTER}+(?:[-./@+'\u2019\\]{_LETTER}+)*(?P<word>)|[{_UNSPACED}](?P<character>)|\S(?P<mark>)"
+    rf"|@?{_LETTER}+(?:[-./@+'\u2019\\]{_LETTER}+)*(?P<word>)"
+    rf"|[{_UNSPACED}\U0001f300-\U0001faff](?P<character>)|\S(?P<mark>)"
 )
 _ORDINARY = re.compile(r"[^\d_./@+\\-]{1,20}(?:-[^\d_./@+\\-]{1,20})?")
 _NAMES_A_SECRET = re.compile(
@@ -71,7 +73,7 @@ class Correction(NamedTuple):
     @property
     def words(self) -> float:
         """How many ordinary words were replaced."""
-        return sum(_WORDS.get(self.before[index].kind, 0) for index in self.replaced)
+        return _count_words(self.before[index] for index in self.replaced)
 
     @property
     def only_time(self) -> bool:
@@ -95,17 +97,32 @@ def correction(old: str, new: str) -> Correction | None:
     before, after = _tokens(old), _tokens(new)
     steps = SequenceMatcher(None, [t.key for t in before], [t.key for t in after], autojunk=False).get_opcodes()
     gone: list[int] = []
+    come: list[_Token] = []
     for action, start, end, new_start, new_end in steps:
         if action == "equal":
             gone += [i for i in range(start, end) if before[i] != after[i - start + new_start]]
-        elif _has_words(before[start:end]) and not _has_words(after[new_start:new_end]):
-            return None  # a deletion
+        elif _is_deletion(before[start:end], after[new_start:new_end]):
+            return None
         else:
             gone += range(start, end)
+            come += after[new_start:new_end]
     found = Correction(before, [i for i in gone if before[i].kind != "mark"], any(s[0] != "equal" for s in steps))
+    has_moved = any(before[index].kind == "word" and before[index] in come for index in gone)
+    if has_moved or (found.words and _count_words(come) > MOST_WORDS):
+        return None  # one fact has gone and another has come, in like words
     only_values = found.words <= MOST_WORDS and all(before[index].kind != "identifier" for index in gone)
     is_recognisable = not found.has_new_words or _has_words([t for i, t in enumerate(before) if i not in gone])
     return found if only_values and is_recognisable and len(gone) - len(found.replaced) <= _MOST_MARKS else None
+
+
+def _count_words(tokens: Iterable[_Token]) -> float:
+    return sum(_WORDS.get(token.kind, 0) for token in tokens)
+
+
+def _is_deletion(gone: list[_Token], come: list[_Token]) -> bool:
+    """Words give way to none, or a number to no figure."""
+    loses_number = any(token.kind == "number" for token in gone) and all(token.key for token in come)
+    return loses_number or (_has_words(gone) and not _has_words(come))
 
 
 def _has_words(tokens: list[_Token]) -> bool:
