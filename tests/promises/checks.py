@@ -165,8 +165,12 @@ class Checks:
             missing -= agent.excused
         self.holds(4, report.lost >= len(missing), "a loss wasn't reported")
 
+        # A summary that was written with a reminder in view goes when that does, and so does the thinking behind it.
+        summaries = SUMMARY.findall(agent.previous.text) if agent.previous else []
+        loses_summary = not self.with_summaries(" ".join(summaries), outcome) <= current
+
         def saw_removed(signature):
-            return not self.written_with.get(signature, current) <= current
+            return loses_summary or not self.written_with.get(signature, current) <= current
 
         # A summary can't be written without the last changing part in view, and a pause doesn't clear one.
         summarises = report.compacted or len(outcome.requests) > 1
