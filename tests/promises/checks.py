@@ -161,7 +161,8 @@ class Checks:
         replies = [dump[index] for index in self.indexes("assistant")]
         on_wire = [m for m in seen.body["messages"] if m["role"] == "assistant" and "compaction" not in kinds(m)]
         missing = (agent.alive & signatures(replies[max(len(replies) - len(on_wire), 0) :])) - sent
-        if self.unpredictable and self.has_handed_over:  # a reply without its record may pass for another agent's
+        # A reply whose record or base is gone may pass for another agent's, whose call then reports its loss.
+        if (self.unpredictable or self.was_pruned) and self.has_handed_over:
             missing -= agent.excused
         self.holds(4, report.lost >= len(missing), "a loss wasn't reported")
 
