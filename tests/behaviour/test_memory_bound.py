@@ -8,7 +8,7 @@ import pytest
 
 from keepthinking import Compaction
 from keepthinking.core.caches import CONVERTED, Cache
-from keepthinking.core.call import Caches
+from keepthinking.core.plan.delivered import Caches
 from keepthinking.sending import background, endpoints, reply_store
 from keepthinking.testing import call
 from tests.chats import tool

@@ -15,10 +15,9 @@ Nothing here does I/O. `Call.attempt` yields what it needs done, and `sending/ex
 """
 
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from .api import capabilities, pauses, usage
 from .api.blocks import after_fallback
@@ -26,12 +25,11 @@ from .api.content import Json, as_blocks, without
 from .api.errors import Problem, classify
 from .api.params import forced_choice, has_threshold, with_edit, with_output_tool
 from .api.stream import Assembler
-from .caches import Cache, Converter
 from .compaction.jobs import Jobs
 from .compaction.pruning import Pruning, pruning_of
 from .compaction.runner import Compactor, Step
 from .history.history import History
-from .history.read import Histories, Opened
+from .history.read import Histories
 from .history.shedding import shed
 from .history.stripped import is_stripped
 from .history.thinking import Thinking, predict
@@ -39,11 +37,10 @@ from .history.turn import Turn
 from .options import Options
 from .plan import agents, planner
 from .plan.concessions import Compacting, Concessions
-from .plan.delivered import Delivered
+from .plan.delivered import Caches
 from .plan.desired import Desired, desire
 from .plan.plan import Plan
 from .plan.removal.review import review
-from .plan.toolbox import Tools, read_tools
 from .records.record import Flag
 from .remedies import culprit, remedy
 from .repairs.tools import legal_name, with_schema_as_text
@@ -62,13 +59,6 @@ _COUNTED = (
     "model", "messages", "system", "tools", "tool_choice", "thinking", "context_management", "mcp_servers",
     "output_config", "speed", "betas", "extra_headers", "extra_query", "timeout",
 )  # fmt: skip
-
-
-@dataclass
-class Caches:
-    tools: Converter[Tools] = field(default_factory=lambda: Converter(read_tools))
-    delivered: Cache[Delivered] = field(default_factory=lambda: Cache(16_000_000))
-    opened: WeakKeyDictionary[Turn, Opened] = field(default_factory=WeakKeyDictionary)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import Any
 from cachetools import TTLCache
 
 from ..core.api.capabilities import CLIENTS
-from ..core.call import Caches, Endpoint
+from ..core.call import Endpoint
+from ..core.plan.delivered import Caches
 from ..core.wire.cache.traffic import Memory, Traffic
 from .background import JOBS
 from .reply_store import FORGOTTEN, SAVED

@@ -37,6 +37,11 @@ def is_summary(block: Json) -> bool:
     return block.get("type") == "compaction"
 
 
+def is_from_code(block: Json) -> bool:
+    """Whether it is a call that code on the server has made, and not Claude itself."""
+    return bool((block.get("caller") or {}).get("type", "direct") != "direct")
+
+
 def is_signed(summary: Json) -> bool:
     """Only on-demand compaction signs a summary."""
     return "signature" in summary

@@ -5,7 +5,6 @@ from typing import Any
 
 from .content import Json, without
 
-THINKING_ON = ("enabled", "adaptive")
 DEFAULT_EFFORT = "default"
 
 # The parameters that we read or change. In `extra_body`, they would overwrite ours unseen.
@@ -39,6 +38,12 @@ def split_betas(headers: Mapping[str, Any]) -> tuple[list[str], Json]:
 def takes_signed_summary(params: Json) -> bool:
     budget = (params.get("output_config") or {}).get("task_budget") or {}
     return not has_threshold(params) and budget.get("remaining") is None
+
+
+def thinking_if_on(params: Json) -> Json | None:
+    """Leaving `thinking` out equals adaptive on the models that bind it."""
+    thinking: Json = params.get("thinking") or {"type": "adaptive"}
+    return thinking if thinking.get("type") in ("enabled", "adaptive") else None
 
 
 def caller_binding(params: Json) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from .blocks import SERVER_CALLS
 from .content import Json
 
+CACHE_READ, CACHE_WRITE, CACHE_WRITE_FOR_AN_HOUR = 0.05, 1.25, 2.0  # as multiples of the price of input
 _INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 

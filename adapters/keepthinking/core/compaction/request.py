@@ -50,7 +50,7 @@ def asking(
         # This prompt loses text, and with no thinking at stake the summary can do without it.
         bare = dict.fromkeys(TEXTS, "")
         plan = replan(replace(desired, system=None, memory_blocks=[], texts=bare, app_messages=(), can_clear=False))
-    failures = next(iter(plan.concessions.compacting.backoff), 0)
+    failures = plan.concessions.compacting.failures
     signed = _can_be_signed(plan, cut, has_instructions=bool(policy.instructions or failures))
     request, saw, keeps_thinking = build(plan, traffic, stop=cut), plan.seen(cut), True
     messages, in_view = request.params["messages"], _turn_scoped_in_view(plan, cut) if signed else set()

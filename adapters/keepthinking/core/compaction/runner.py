@@ -73,10 +73,10 @@ class Compactor:
                     return plan.concessions, (outcome, (step, plan))
             started = self._job(plan, cut, asked)
             plan = self.plan(_with_outcome(plan, cut, started, outcome))
-            if not (backoff := plan.concessions.compacting.backoff):
+            if not (failures := plan.concessions.compacting.failures):
                 yield KeepJob(started, outcome)
             # At first an ordinary call isn't forbidden to use tools, because that would miss the cache.
-            elif backoff[0] > 1 or "compaction" in getattr(step, "params", ()) or not _called_a_tool(outcome):
+            elif failures > 1 or "compaction" in getattr(step, "params", ()) or not _called_a_tool(outcome):
                 break
             else:
                 plan = self.plan(plan.concessions.progressed(notices=progress.notices, error=""))
@@ -173,7 +173,7 @@ def _with_outcome(plan: Plan, cut: Position, job: StartJob, outcome: Any) -> Con
     usage = (outcome.get("usage") or {},) if isinstance(outcome, dict) else ()
     concessions = plan.concessions.progressed(usage=progress.usage + usage)
     if not block or not block.get("content"):
-        failures = next(iter(progress.backoff), 0) + 1
+        failures = progress.failures + 1
         return concessions.progressed(
             backoff=[failures, history.end + 1 + min(2**failures, _LONGEST_WAIT)],
             notices=(*progress.notices, Notice.COMPACTION_FAILED),

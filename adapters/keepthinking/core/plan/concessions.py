@@ -31,6 +31,10 @@ class Compacting:
     piece_tokens: float = inf  # the most that one request for a summary may hold
     times_shrunk: int = 0
 
+    @property
+    def failures(self) -> int:
+        return self.backoff[0] if self.backoff else 0
+
 
 @dataclass(frozen=True)
 class Review:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from sys import getsizeof
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from ..api import features
 from ..api.blocks import estimate_tokens, measure, tool_changes
@@ -12,22 +13,26 @@ from ..api.capabilities import Capabilities
 from ..api.content import Json, as_blocks
 from ..api.features import Feature
 from ..api.params import takes_signed_summary
+from ..api.usage import CACHE_WRITE
 from ..caches import Cache, Converter
 from ..history.history import NOWHERE, History
+from ..history.read import Opened
+from ..history.turn import Turn
 from ..prompt.text import Text, normal, source_of, spliced
 from ..records import format1
 from ..records.record import FROM_BASE, TEXTS, Appended, Kind, Position, Update
 from .desired import Desired, has_app_text, texts_of
-from .toolbox import MCP, Toolbox, Tools, key_of
+from .toolbox import MCP, Toolbox, Tools, key_of, read_tools
 
 _SETTLED_AFTER_QUESTIONS = 3
 _WORTH_CACHING = 1_000  # tokens
-_CACHE_WRITE = 1.25  # times the price of input
 
 
-class Caches(Protocol):
-    tools: Converter[Tools]
-    delivered: "Cache[Delivered]"
+@dataclass
+class Caches:
+    tools: Converter[Tools] = field(default_factory=lambda: Converter(read_tools))
+    delivered: Cache["Delivered"] = field(default_factory=lambda: Cache(16_000_000))
+    opened: WeakKeyDictionary[Turn, Opened] = field(default_factory=WeakKeyDictionary)
 
 
 class Repeat(NamedTuple):
@@ -109,7 +114,7 @@ class Delivered:
         patience = 2 ** max(self.removals.get(message.kind, 0) - 1, 0)
         tokens = estimate_tokens(as_blocks(message.content))
         context = history.latest_in_place.context_tokens if history.latest_in_place else 0
-        if (repeat.times - 1) * tokens > patience * _CACHE_WRITE * max(context, _WORTH_CACHING):  # a fresh start's cost
+        if (repeat.times - 1) * tokens > patience * CACHE_WRITE * max(context, _WORTH_CACHING):  # a fresh start's cost
             return True
         worthwhile = repeat.times * tokens >= _WORTH_CACHING
         return worthwhile and history.questions_since(repeat.first) >= patience * _SETTLED_AFTER_QUESTIONS

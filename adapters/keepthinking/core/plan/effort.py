@@ -2,7 +2,7 @@
 
 from ..api import features
 from ..api.capabilities import Capabilities
-from ..api.params import DEFAULT_EFFORT, THINKING_ON, effort_of
+from ..api.params import DEFAULT_EFFORT, effort_of, thinking_if_on
 from ..history.history import History
 from ..records.record import Appended, Kind
 from .delivered import Delivered
@@ -16,8 +16,7 @@ def difference(
     wanted = effort_of(desired.params)
     if _level(delivered.message_effort or delivered.request_effort, caps) == _level(wanted, caps):
         return [], ""
-    thinks = (desired.params.get("thinking") or {"type": "adaptive"}).get("type") in THINKING_ON
-    possible = thinks and caps.system_messages and caps.has(features.MESSAGE_EFFORT)
+    possible = thinking_if_on(desired.params) and caps.system_messages and caps.has(features.MESSAGE_EFFORT)
     # Such a message takes effect at the user's next words, so in a tool loop only the parameter can help.
     at_once = history.questions_since(history.end - 1) > 0
     if delivered.message_effort or (possible and at_once and delivered.request_effort):

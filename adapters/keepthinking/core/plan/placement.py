@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from ..api.blocks import is_from_code
 from ..api.content import Json, as_blocks
 from ..history.history import History
 from ..history.turn import Turn
@@ -50,7 +51,6 @@ def sendable(history: History, messages: list[Appended]) -> list[Appended]:
         return [message for message in lasting if last and last.message and may_follow(last.message, message)]
     # While a server tool waits for a client's result, the user turn may hold nothing but results.
     if last and asked and asked.calls and (last is asked or last.only_results):
-        from_code = any(block.get("caller", {}).get("type", "direct") != "direct" for block in asked.blocks)
-        if asked.open_server_calls or from_code:
+        if asked.open_server_calls or any(map(is_from_code, asked.blocks)):
             return [message for message in messages if message.kind != Kind.MEMORY or message.is_turn_scoped]
     return messages

@@ -6,7 +6,7 @@ from ..api import features
 from ..api.blocks import listed_servers
 from ..api.capabilities import Capabilities
 from ..api.content import Json
-from ..api.params import THINKING_ON, effort_of
+from ..api.params import effort_of, thinking_if_on
 from ..history.history import History
 from ..history.thinking import is_bound
 from ..records.digests import name_of
@@ -65,8 +65,7 @@ def _continued(before: Plan, *, before_compaction: bool, counting_only: bool) ->
     never_sendable = made.waiting and placement.ending(history) == "closed" and not counting_only
     if before.delivered.adds_twice or never_sendable or not all(map(caps.has, made.delivered.features)):
         return Cause.UNSUPPORTED_CHANGE
-    thinks = (before.desired.params.get("thinking") or {"type": "adaptive"}).get("type") in THINKING_ON
-    if features.MESSAGE_EFFORT in made.delivered.features and not thinks:
+    if features.MESSAGE_EFFORT in made.delivered.features and not thinking_if_on(before.desired.params):
         return Cause.UNSUPPORTED_CHANGE
     changed_last_step = history.latest_in_place and Flag.TOOL_STEP_CHANGE in history.latest_in_place.flags
     if made.tool_step_change and changed_last_step and not caps.heeds_tool_step_messages:

@@ -8,7 +8,7 @@ from ..api.blocks import is_signed, is_summary
 from ..api.content import Json, without
 from ..api.errors import Sent
 from ..api.features import Feature
-from ..api.params import THINKING_ON, caller_binding, edits_of, forced_choice, has_threshold, with_effort
+from ..api.params import caller_binding, edits_of, forced_choice, has_threshold, thinking_if_on, with_effort
 from ..history.history import NOWHERE
 from ..plan.plan import Plan
 from ..plan.toolbox import may_need_beta
@@ -93,10 +93,8 @@ def _with_binding(plan: Plan, binding: str | None) -> Json | None:
     params, caps = plan.desired.params, plan.caps
     if not binding and plan.desired.options.on_mismatch != "monitor":
         binding = "drop_block" if plan.concessions.drop_block else "error"
-    # Leaving `thinking` out equals adaptive on these models. With thinking off, the field is a 400.
-    thinking = params.get("thinking") or {"type": "adaptive"}
-    possible = caps.prefix_check and caps.block_binding and thinking.get("type") in THINKING_ON
-    if not binding or not possible or caller_binding(params):
+    thinking = thinking_if_on(params)  # with thinking off, the field is a 400
+    if not (binding and thinking and caps.prefix_check and caps.block_binding) or caller_binding(params):
         return None
     return {**thinking, "block_binding": {"prefix_mismatch_behavior": binding}}
 

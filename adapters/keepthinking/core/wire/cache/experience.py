@@ -3,13 +3,13 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, cast
 
+from ...api.usage import CACHE_READ, CACHE_WRITE, CACHE_WRITE_FOR_AN_HOUR
 from .markers import LONG, SHORT
 from .starts import Start
 from .traffic import Odds, Sighting, Traffic
 from .visits import Previous
 
-_WRITE = {SHORT: 1.25, LONG: 2.0}  # as multiples of the price of input
-_READ = 0.05
+_WRITE = {SHORT: CACHE_WRITE, LONG: CACHE_WRITE_FOR_AN_HOUR}
 _START_GUESS = Odds(1, 0.5)  # worth one gap: a start is as likely to come back soon as too late
 _ENOUGH = 2  # requests, for a prompt's own odds to count
 
@@ -78,7 +78,7 @@ def _cheapest(gaps: Odds, returns: float = 1, choices: Sequence[int] = (SHORT, L
     for choice in choices:
         chance = returns * in_time[choice]
         premium = _WRITE[choice] - 1
-        savings[choice] = chance * ((1 - new) * (1 - _READ) - new * premium) - (1 - chance) * premium
+        savings[choice] = chance * ((1 - new) * (1 - CACHE_READ) - new * premium) - (1 - chance) * premium
     return max(savings, key=savings.__getitem__)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...api.blocks import flattened
+from ...api.blocks import flattened, is_from_code
 from ...api.content import Json, as_blocks, is_blank, is_turn_scoped, unmarked, without
 from ...plan.toolbox import key_of
 
@@ -116,7 +116,7 @@ def spots(messages: list[Json], indexes: Iterable[int], *, backwards: bool = Fal
         blocks = () if is_turn_scoped(messages[index]) else as_blocks(messages[index]["content"])
         # A call made from code, and its result, can't.
         nearby = [*as_blocks(messages[index - 1]["content"] if index else None), *blocks]
-        from_code = {b.get("id") for b in nearby if (b.get("caller") or {}).get("type", "direct") != "direct"}
+        from_code = {b.get("id") for b in nearby if is_from_code(b)}
         for at in reversed(range(len(blocks))) if backwards else range(len(blocks)):
             block = blocks[at]
             if (
