@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from .content import Json, is_blank
 
@@ -25,7 +25,6 @@ FOREIGN_REASONING = ("reasoning", "reasoning_content")
 """What LangChain's own format and Bedrock Converse have in place of thinking."""
 NOT_SAID = ("compaction", "fallback", "mcp_tool_listing", PAUSE)
 """The blocks in a reply that tell how it was made."""
-_IMAGE_CHARACTERS = 6_400  # a full-size image costs about 1,600 tokens
 
 
 def is_thinking(block: Json) -> bool:
@@ -154,37 +153,3 @@ def has_marker(blocks: list[Json]) -> bool:
 
 def has_url(blocks: list[Json]) -> bool:
     return any(isinstance(source := b.get("source"), dict) and source.get("type") == "url" for b in flattened(blocks))
-
-
-class Size(NamedTuple):
-    bytes: int
-    tokens: int
-
-
-def measure(blocks: list[Json]) -> Size:
-    """A rough size, for use until the API has reported the real one."""
-    size = characters = _length(blocks)
-    for block in flattened(blocks):
-        source = block.get("source")
-        if isinstance(source, dict) and source.get("type") == "base64":
-            data = _length(source.get("data"))
-            characters += (_IMAGE_CHARACTERS if block.get("type") == "image" else data // 10) - data
-    return Size(size, characters // 4 + 1)
-
-
-def _length(value: Any) -> int:
-    total, unseen = 0, [value]
-    for item in unseen:
-        if isinstance(item, dict):
-            total += len("".join(map(str, item))) + 6 * len(item)
-            unseen += item.values()
-        elif isinstance(item, list):
-            unseen += item
-        else:
-            total += len(str(item))
-    return total
-
-
-def estimate_tokens(blocks: list[Json]) -> int:
-    """Deferred tools aren't read, so they don't count."""
-    return measure([block for block in blocks if not block.get("defer_loading")]).tokens

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ..api import blocks as rules
 from ..api.content import Json, as_blocks, is_blank, is_json, shorthand, text_of
+from ..api.sizes import Size, measure
 from ..frozen import made
 from ..records.digests import canonical, digest, name_of, short
 from ..repairs.content import Place, is_ordinary, repaired
@@ -119,8 +120,8 @@ class Turn:
         return digest(["".join(text_of(self.blocks).split()), calls])
 
     @cached_property
-    def size(self) -> rules.Size:
-        return rules.measure(self.blocks)
+    def size(self) -> Size:
+        return measure(self.blocks)
 
     @property
     def weight(self) -> int:

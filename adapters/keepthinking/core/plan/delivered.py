@@ -8,11 +8,12 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..api import features
-from ..api.blocks import estimate_tokens, measure, tool_changes
+from ..api.blocks import tool_changes
 from ..api.capabilities import Capabilities
 from ..api.content import Json, as_blocks
 from ..api.features import Feature
 from ..api.params import takes_signed_summary
+from ..api.sizes import estimate_tokens, measure
 from ..api.usage import CACHE_WRITE
 from ..caches import Cache, Converter
 from ..history.history import NOWHERE, History

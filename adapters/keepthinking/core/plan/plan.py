@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..api.blocks import estimate_tokens
 from ..api.capabilities import Capabilities
 from ..api.content import as_blocks
+from ..api.sizes import estimate_tokens
 from ..history.history import History, PastUpdate
 from ..history.thinking import Thinking
 from ..records.record import Appended, Position, Seen, Update

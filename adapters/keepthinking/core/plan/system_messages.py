@@ -2,8 +2,9 @@
 
 from collections.abc import Container, Sequence
 
-from ..api.blocks import estimate_tokens, tool_changes
+from ..api.blocks import tool_changes
 from ..api.content import TURN_SCOPED, as_blocks, text_of, without
+from ..api.sizes import estimate_tokens
 from ..history.history import History
 from ..prompt.wording import WITHDRAWAL
 from ..records.record import Appended, Kind

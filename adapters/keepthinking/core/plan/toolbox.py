@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from ..api.blocks import estimate_tokens, tool_changes
+from ..api.blocks import tool_changes
 from ..api.content import SURROGATE, Json, unmarked, without
+from ..api.sizes import estimate_tokens
 from ..repairs.tools import sendable
 
 MCP = "mcp:"

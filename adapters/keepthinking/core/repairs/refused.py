@@ -10,9 +10,10 @@ from functools import partial
 from itertools import accumulate, count, groupby
 from typing import Any, NamedTuple
 
-from ..api.blocks import flattened, is_summary, is_thinking, measure
+from ..api.blocks import flattened, is_summary, is_thinking
 from ..api.content import Json, unmarked, without
 from ..api.errors import MANY_IMAGES
+from ..api.sizes import measure
 from .content import as_text, image_type_of, rewritten, text
 
 _ONE_BY_ONE = 8
