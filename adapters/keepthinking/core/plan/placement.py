@@ -51,6 +51,7 @@ def sendable(history: History, messages: list[Appended]) -> list[Appended]:
         return [message for message in lasting if last and last.message and may_follow(last.message, message)]
     # While a server tool waits for a client's result, the user turn may hold nothing but results.
     if last and asked and asked.calls and (last is asked or last.only_results):
-        if asked.open_server_calls or any(map(is_from_code, asked.blocks)):
+        server_waits = asked.open_server_calls or any(map(is_from_code, asked.blocks))
+        if server_waits:
             return [message for message in messages if message.kind != Kind.MEMORY or message.is_turn_scoped]
     return messages
