@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from sys import getsizeof
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -229,5 +228,5 @@ def recall(history: History, desired: Desired, caps: Capabilities, caches: Cache
     rest = [item.update for item in past[done:]]
     delivered = reduce(Delivered.after, rest, delivered) if delivered else replay(rest, summarised, caches)
     entries = len(delivered.toolbox.declared) + len(delivered.app_messages)
-    weight = 2_000 + 2 * sum(getsizeof(text.whole) for text in delivered.texts.values()) + 2_000 * entries
+    weight = 2_000 + 2 * sum(text.whole.__sizeof__() for text in delivered.texts.values()) + 2_000 * entries
     return caches.delivered.put((past[-1].state, summarised), delivered, weight)
