@@ -63,5 +63,6 @@ def test_the_promises_hold():
 def test_a_broken_promise_is_caught(promise, sabotage, rules, monkeypatch):
     sabotage(monkeypatch)
     monkeypatch.setattr(Application, "only", promise)
+    rounds = (run(SEED + number, 20, [Phase.generate], rules) for number in range(100))
     with pytest.raises(AssertionError, match=f"promise {promise}"):
-        run(SEED, 2_000, [Phase.generate], rules)
+        list(rounds)

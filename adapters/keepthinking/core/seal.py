@@ -4,7 +4,6 @@ Records aren't compressed: the length would then let someone who writes part of 
 """
 
 import json
-from base64 import urlsafe_b64encode
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from .api.content import Json
-from .records.digests import from_short, name_of
+from .records.digests import from_short, name_of, short
 
 VERSION = "kt2"
 _decode = json.JSONDecoder().raw_decode
@@ -41,7 +40,7 @@ class Sealer:
     def seal(self, data: Json, report: str = "") -> str:
         cipher, context = self._ciphers[VERSION][0]
         sealed = cipher.encrypt(_encode(data), context)
-        return f"{VERSION}.{urlsafe_b64encode(sealed).decode().rstrip('=')}.{report}"
+        return f"{VERSION}.{short(sealed)}.{report}"
 
     def names(self, text: str) -> list[str]:
         """A digest under each secret, the sealing one first. Without that secret, no guess at `text` can be checked."""

@@ -54,7 +54,8 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
             if role == "assistant":
                 data = (role, message.content, [], [], False, (None, None, None, None))
         try:
-            turns.append(_to_turn(data))
+            is_prompt = index == 0 and kind == "system" and isinstance(message.content, str)
+            turns.append(_convert(data) if is_prompt else _to_turn(data))  # that is quicker than looking it up
         except RecursionError:
             raise ValueError(f"Message {index} ({kind}) is nested too deeply to be sent as JSON.") from None
         except _MALFORMED as error:

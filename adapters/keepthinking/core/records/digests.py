@@ -4,15 +4,14 @@ Digests of this form are stored in records, so it is part of the record format.
 """
 
 import json
-from binascii import a2b_base64, b2a_base64
 from hashlib import sha256
 from typing import Any
 
 import orjson
+import pybase64
 
 from ..api.content import PLAIN_ONLY, Json, as_blocks, unmarked
 
-_URL_SAFE, _STANDARD = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str, check_circular=False).encode
 
 
@@ -73,12 +72,12 @@ def digest(value: Any) -> bytes:
     return sha256(quick if quick and quick.isascii() and b"\x7f" not in quick else _encode(plain).encode()).digest()
 
 
-def short(raw: bytes, length: int) -> str:
-    return b2a_base64(raw, newline=False)[:length].translate(_URL_SAFE).decode()
+def short(raw: bytes, length: int | None = None) -> str:
+    return pybase64.b64encode_as_string(raw, b"-_")[:length].rstrip("=")
 
 
 def from_short(text: str) -> bytes:
-    return a2b_base64(text.encode().translate(_STANDARD) + b"==")
+    return pybase64.b64decode(text + "=" * (-len(text) % 4), b"-_")
 
 
 def name_of(value: Any, length: int = 12) -> str:
