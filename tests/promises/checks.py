@@ -194,7 +194,8 @@ class Checks:
             self.holds(
                 4, all(map(saw_removed, missing - self.unbound)), "thinking from before the removed text was given up"
             )
-        if "text_removed" in outcome.causes and agent.previous and self.can_send_parts(outcome):
+        unstored = self.may_skip_storing and report.compacted  # then only the summary shows that text has left
+        if "text_removed" in outcome.causes and agent.previous and self.can_send_parts(outcome) and not unstored:
             replaced = markers(" ".join(re.findall(r"Passage \w+", without_turn_scoped(agent.previous)))) - current
             lasting = markers(" ".join(agent.passages)) & markers(without_turn_scoped(seen))
             self.holds(4, not (replaced and lasting) or self.reworded, "the next passages will cost thinking too")
