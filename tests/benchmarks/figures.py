@@ -54,7 +54,12 @@ def beside_stock(framework, case, ours, stock=None, sdk=None, **rest):
 
 
 def table(figures):
-    rows = [figure.row() for figure in figures]
+    """Two frameworks with the same figures share a row."""
+    alike = {}
+    for row in (figure.row() for figure in figures):
+        key = tuple(row.values())[1:]
+        alike[key] = row | {"Framework": "Both"} if key in alike else row
+    rows = list(alike.values())
     columns = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
     widths = {name: max(len(name), *(len(row.get(name, "")) for row in rows)) for name in columns}
     rows = [{name: name for name in columns}, {name: "-" * widths[name] for name in columns}, *rows]

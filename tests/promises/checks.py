@@ -105,6 +105,8 @@ class Checks:
         # After drop_block, the fake doesn't say which blocks are left.
         agent.alive = (set() if seen.mismatch else signatures(seen.body["messages"])) | made
         agent.previous, agent.excused = seen, set()
+        for other in self.agents if "prompt_not_stored" in outcome.causes else ():
+            other.excused |= other.alive if other is not agent else set()
         self.agents_are_apart &= bool(agent.alive)  # or nothing is stored to know it by
         self.has_handed_over |= "handoff" in outcome.report.changes
         self.last_agent, self.last_prompt = agent, agent.prompt
@@ -162,7 +164,7 @@ class Checks:
         on_wire = [m for m in seen.body["messages"] if m["role"] == "assistant" and "compaction" not in kinds(m)]
         missing = (agent.alive & signatures(replies[max(len(replies) - len(on_wire), 0) :])) - sent
         # A reply whose record or base is gone may pass for another agent's, whose call then reports its loss.
-        if (self.unpredictable or self.was_pruned) and self.has_handed_over:
+        if (self.unpredictable or self.was_pruned or self.may_skip_storing) and self.has_handed_over:
             missing -= agent.excused
         self.holds(4, report.lost >= len(missing), "a loss wasn't reported")
 

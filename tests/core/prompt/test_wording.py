@@ -229,3 +229,11 @@ def test_countless_differences_are_taken_together():
     old, new = ("".join(f"line {n}\nand\nso {n}\non_{n + more}\n" for n in range(20_000)) for more in (0, 1))
     assert len(hunks(old, new)) <= 33
     assert spliced(old, splices_between(old, new)) == new
+
+
+@pytest.mark.parametrize("part", ["", "Passage.\n"])
+def test_lines_added_on_both_sides_of_a_parts_neighbour_leave_it_where_it_is(part):
+    old = Text("One.\nTwo.\nThree.\nFour.\nFive.\nSix.\n", ((len("One.\nTwo.\nThree.\n"), part),))
+    after = old.matched("One.\nTwo.\nThree.\nNew.\nFour.\nAdded.\nFive.\nSix.\n")
+    before = old.matched("One.\nTwo.\nAdded.\nThree.\nNew.\nFour.\nFive.\nSix.\n")
+    assert [text for _, text in (*after.parts, *before.parts)] == ["New.\n", "New.\n"]

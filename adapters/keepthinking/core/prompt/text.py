@@ -74,14 +74,17 @@ class Text:
 
 
 def _moved(old: str, new: str, found: list[Hunk], edge: int, *, is_start: bool) -> int:
-    """Where a part's edge is now. Lasting lines that changed right beside it are taken to be as many as before."""
+    """Where a part's edge is now. If the lasting lines beside it have changed, they are taken to be as many."""
     shift = 0
     for hunk in found:
         if edge < hunk.old.start:
             break
         if edge <= hunk.old.end:
+            beside, lines = old[hunk.old.start : edge] if is_start else old[edge : hunk.old.end], hunk.new.of(new)
+            if beside.strip() and (at := (str.find if is_start else str.rfind)(f"\n{lines}", f"\n{beside}")) >= 0:
+                return hunk.new.start + at + len(beside) * is_start
             at = hunk.new.start if is_start else hunk.new.end
-            for _ in range(old.count("\n", *((hunk.old.start, edge) if is_start else (edge, hunk.old.end)))):
+            for _ in range(beside.count("\n")):
                 at = line_end(new, at) if is_start else line_start(new, max(at - 1, 0))
             return min(max(at, hunk.new.start), hunk.new.end)
         shift = hunk.new.end - hunk.old.end
