@@ -445,3 +445,21 @@ def test_a_reply_that_is_cut_short_is_no_summary(kind):
     talk(chat, 2)
     report = chat.ask("Next.", Reply("Half a summ", stop_reason="max_tokens"), "An answer.")
     assert (report.notices, report.kept) == (("compaction_failed",), 2)
+
+
+def test_a_restart_to_an_equal_base_doesnt_send_a_summary_that_names_a_later_tool(kind):
+    api = FakeClaude(platform="vertex")
+    chat = kind(api, prompt="Be brief.", tools=[tool("first")], compaction=Compaction(("messages", 8), ("messages", 2)))
+    chat.ask()
+    chat.tools = [tool("first"), tool("later")]
+    talk(chat, 4)
+    assert api.last.body["messages"][0]["content"][0]["tool_changes"]
+    assert api.last.thinking_kept == 1
+
+    chat.tools, chat.prompt = [tool("first")], "Be brief.\nThe code is X12345."
+    chat.reconfigure(compaction=None)
+    chat.ask()
+    chat.prompt = "Be brief."
+    chat.reconfigure(on_prompt_change="restart")
+    talk(chat, 3)
+    assert ([seen.thinking_kept for seen in api.requests[-3:]], api.failed) == ([0, 1, 2], [])

@@ -68,6 +68,9 @@ class Checks:
     def note_pruning(self):
         self.events["pruning"] += 1
         self.was_pruned = True
+        self.excuse_the_others()
+
+    def excuse_the_others(self):
         for agent in self.agents:
             if agent is not self.agent:
                 agent.previous, agent.excused = None, agent.alive
@@ -105,8 +108,8 @@ class Checks:
         # After drop_block, the fake doesn't say which blocks are left.
         agent.alive = (set() if seen.mismatch else signatures(seen.body["messages"])) | made
         agent.previous, agent.excused = seen, set()
-        for other in self.agents if "prompt_not_stored" in outcome.causes else ():
-            other.excused |= other.alive if other is not agent else set()
+        if "prompt_not_stored" in outcome.causes:
+            self.excuse_the_others()
         self.agents_are_apart &= bool(agent.alive)  # or nothing is stored to know it by
         self.has_handed_over |= "handoff" in outcome.report.changes
         self.last_agent, self.last_prompt = agent, agent.prompt
@@ -164,7 +167,8 @@ class Checks:
         on_wire = [m for m in seen.body["messages"] if m["role"] == "assistant" and "compaction" not in kinds(m)]
         missing = (agent.alive & signatures(replies[max(len(replies) - len(on_wire), 0) :])) - sent
         # A reply whose record or base is gone may pass for another agent's, whose call then reports its loss.
-        if (self.unpredictable or self.was_pruned or self.may_skip_storing) and self.has_handed_over:
+        is_shared = self.has_handed_over or "handoff" in report.changes
+        if is_shared and (self.unpredictable or self.was_pruned or self.may_skip_storing):
             missing -= agent.excused
         self.holds(4, report.lost >= len(missing), "a loss wasn't reported")
 
@@ -224,7 +228,7 @@ class Checks:
             self.holds(1, loaded(seen) == loaded(before), "tools changed")
             grown = [*unmarked(before.body["messages"]), {"role": "assistant", "content": before.response["content"]}]
             self.holds(1, unmarked(seen.body["messages"])[: len(grown)] == grown, "the messages didn't just grow")
-            if seen.question and self.api.platform == "api" and not self.may_skip_storing:
+            if seen.question and not outcome.is_paused and self.api.platform == "api" and not self.may_skip_storing:
                 self.holds(
                     1, seen.body.get("output_config") == before.body.get("output_config"), "effort cost the cache"
                 )

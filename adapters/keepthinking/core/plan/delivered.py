@@ -198,9 +198,17 @@ def summarised_in(history: History, start: Update, desired: Desired, caps: Capab
     # The tool changes in a summary lead on from the `tools` that it was made under, and from no others.
     needed = ("value",) if any("definition" in change["tool"] for change in changes) else ("value", "reference")
     fits = not changes or (caps.tool_changes in needed and summary.base_id == start.base_id)
+    if _names_a_later_tool(changes, start):  # its deferred entry goes at a restart, even to an equal base
+        goes_on = history.updates and history.updates[0].update is start
+        fits = fits and bool(goes_on) and history.base_since < summary.cut
     if fits and summary.signed and caps.compaction and takes_signed_summary(desired.params):
         return Summarised(summary.cut, unread, changes, summary.id)
     return Summarised(summary.cut, unread)
+
+
+def _names_a_later_tool(changes: Sequence[Json], start: Update) -> bool:
+    defined = [*(start.base or {}).get("tools", ()), *(change["tool"].get("definition", {}) for change in changes)]
+    return not {change["tool"].get("name") for change in changes} <= {None, *(tool.get("name") for tool in defined)}
 
 
 def replay(updates: Sequence[Update], summarised: Summarised, caches: Caches) -> Delivered:
