@@ -463,3 +463,21 @@ def test_a_restart_to_an_equal_base_doesnt_send_a_summary_that_names_a_later_too
     chat.reconfigure(on_prompt_change="restart")
     talk(chat, 3)
     assert ([seen.thinking_kept for seen in api.requests[-3:]], api.failed) == ([0, 1, 2], [])
+
+
+def test_a_summary_from_before_a_restart_isnt_put_in_front_of_later_thinking(start, api):
+    chat = start(compaction=Compaction(("messages", 8), ("messages", 2)))
+    for day in ["Monday", "Tuesday", "Monday", "Monday", "Monday"]:
+        chat.prompt = f"Today is {day}."
+        talk(chat, 1)
+    chat.messages.append(note := chat.system("The code is X12345."))
+    talk(chat, 4)
+    assert len(compactions(api)) == 2
+
+    chat.messages.remove(note)
+    chat.reconfigure(compaction=None)
+    with pytest.warns(ThinkingLostWarning, match="text_removed"):
+        talk(chat, 1)
+    chat.reconfigure(compaction=Compaction(("messages", 8), ("messages", 2)))
+    talk(chat, 1)
+    assert (api.last.thinking_kept, api.failed) == (1, [])

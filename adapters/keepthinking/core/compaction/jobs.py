@@ -18,6 +18,7 @@ class StartJob(NamedTuple):
     key: Hashable
     asking: Asking
     replies: int  # how many had thinking for it to read
+    at: Position  # of the reply to the call that started it
     earlier_usage: tuple[Json, ...] = ()  # of the pieces that it builds on
 
 

@@ -121,7 +121,8 @@ class Compactor:
             # Kept thinking survives only a compaction under the base that it is bound to. Another base will do only
             # if nothing is bound, and no `forget` can have come between.
             no_forget = jobs.record_at(history, cut) is not None or not history.replies
-            fits = asked.base_id == plan.first_update.base_id or (no_forget and not plan.thinking.needs_protection)
+            same_base = asked.base_id == plan.first_update.base_id and job.started.at >= history.base_since
+            fits = same_base or (no_forget and not plan.thinking.needs_protection)
             same_replies = job.started.replies == jobs.replies_before(history, cut)
             if fits and same_replies and not is_too_old_to_take(asked.saw, plan):
                 usage = plan.concessions.compacting.usage
@@ -132,7 +133,7 @@ class Compactor:
 
     def _job(self, plan: Plan, cut: Position, asked: Asking) -> StartJob:
         key, replies = jobs.key_for(self.owner, plan.history, cut), jobs.replies_before(plan.history, cut)
-        return StartJob(key, asked, replies, plan.concessions.compacting.usage)
+        return StartJob(key, asked, replies, plan.history.end, plan.concessions.compacting.usage)
 
     def _asking(self, plan: Plan, cut: Position) -> Asking:
         return asking(plan, cut, self.policy, self.traffic, lambda desired: self.plan(plan.concessions, desired))
