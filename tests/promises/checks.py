@@ -108,8 +108,8 @@ class Checks:
         # After drop_block, the fake doesn't say which blocks are left.
         agent.alive = (set() if seen.mismatch else signatures(seen.body["messages"])) | made
         agent.previous, agent.excused = seen, set()
-        if "prompt_not_stored" in outcome.causes:
-            self.excuse_the_others()
+        if self.may_skip_storing and outcome.report.lost and agent is not self.last_agent:
+            self.excuse_the_others()  # it may have been taken for an agent whose prompt wasn't stored
         self.agents_are_apart &= bool(agent.alive)  # or nothing is stored to know it by
         self.has_handed_over |= "handoff" in outcome.report.changes
         self.last_agent, self.last_prompt = agent, agent.prompt
