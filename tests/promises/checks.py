@@ -247,7 +247,11 @@ class Checks:
         self.holds(2, set(in_force) <= set(applying) or outcome.is_paused, "a system message is still in force")
         if self.clears and seen.model in BOUND and self.reminder:
             self.holds(2, in_force.count(self.reminder) == 1, "a reminder has piled up")
-        read = [line for line in lines_of(prompt_in_force(seen)) if not line.startswith("Note: ")]
+        try:
+            read = [line for line in lines_of(prompt_in_force(seen)) if not line.startswith("Note: ")]
+        except AssertionError as unclear:
+            self.holds(2, False, f"a change can't be followed: {unclear}")
+            return
         before_the_time = slice(-1 if waits else None)
         self.holds(
             2,
