@@ -25,7 +25,7 @@ def _selected(turn):
 
 
 def _cheaper(times):
-    return Target(f"≥ {times:g}", low=times)
+    return Target(f"≥{times:g}", low=times)
 
 
 # The prompt and the tools' indexes for a turn and step.

@@ -12,7 +12,7 @@ class Target:
 
 
 def at_most(limit):
-    return Target(f"≤ {limit:g}", high=limit)
+    return Target(f"≤{limit:g}", high=limit)
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Figure:
         return self.target is not None and not self.target.low <= self.score <= self.target.high
 
     def row(self):
-        judged = {"Target": self.target.words, "Result": "**missed**" if self.missed else "met"} if self.target else {}
+        judged = {"Target": self.target.words + " **missed**" * self.missed} if self.target else {}
         return {"Framework": self.framework, "Case": self.case, **self.cells, **judged}
 
 

@@ -39,7 +39,7 @@ def compare(framework, name, tiny):
         "On three processes": f"{theirs / spread:.2f}",
         "Stock / floor": f"{theirs / sum(world.floor for world in ours):.2f}",
     }
-    return Figure(framework.NAME, name, cells, ratio, Target(f"≥ {target:g}", low=target) if target else None)
+    return Figure(framework.NAME, name, cells, ratio, Target(f"≥{target:g}", low=target) if target else None)
 
 
 def run(tiny):

@@ -174,7 +174,7 @@ STORIES = {
     "Context chat engine": (partial(chat_engine, prompt=workload.PROMPT), 1.3, "LlamaIndex"),
     "Condensing chat engine": (partial(condensing, prompt=workload.PROMPT), 1.3, "LlamaIndex"),
     # With so little beside the passages, even a perfect cache saves the first of these less than 1.3 times.
-    "Context chat engine, no prompt": (chat_engine, 1.0, "LlamaIndex"),
-    "Condensing chat engine, no prompt": (condensing, 1.0, "LlamaIndex"),
+    "Context chat engine, no prompt": (chat_engine, 1.3, "LlamaIndex"),
+    "Condensing chat engine, no prompt": (condensing, 1.3, "LlamaIndex"),
     "Context editing over 60 steps": (context_editing, 1.0, "LangChain"),
 }
