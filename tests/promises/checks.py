@@ -49,6 +49,7 @@ class Checks:
         self.agents_are_apart = True  # each one's calls can be told from the others' by its prompt
         self.was_pruned = self.has_handed_over = self.reworded = self.has_lost_text = False
         self.last_agent, self.last_prompt, self.step_changes = self.agent, None, 0
+        self.last_model = None
         self.total_losses = 0  # calls that lost all their thinking; a trimmed history counts for three
         self.written_with = {}  # by a summary's first words or a signature, the markers that were there for good
         self.made_by = {}  # by signature
@@ -112,7 +113,7 @@ class Checks:
             self.excuse_the_others()  # it may have been taken for an agent whose prompt wasn't stored
         self.agents_are_apart &= bool(agent.alive)  # or nothing is stored to know it by
         self.has_handed_over |= "handoff" in outcome.report.changes
-        self.last_agent, self.last_prompt = agent, agent.prompt
+        self.last_agent, self.last_prompt, self.last_model = agent, agent.prompt, seen.model
 
     def with_summaries(self, words, outcome):
         """The markers in these words, and those that a summary among them could quote, unless it is now content."""
@@ -182,6 +183,9 @@ class Checks:
         # A summary can't be written without the last changing part in view, and a pause doesn't clear one.
         summarises = report.compacted or len(outcome.requests) > 1
         in_the_way = (summarises or outcome.is_paused) and (self.has_lost_text or self.reminder)
+        # Some models get system messages as part of the prompt. On leaving it, they count as removed.
+        left_the_prompt = self.last_model in UNBOUND and seen.model != self.last_model and self.own_messages()[0]
+        in_the_way = in_the_way or left_the_prompt
         reasons = {
             "restart": self.on_prompt_change == "restart",
             "text_removed": in_the_way or self.reworded or any(map(saw_removed, signatures(replies) - sent)),
