@@ -60,6 +60,13 @@ def test_files_as_people_save_them_read_the_same(run, content):
     assert "+ Café, Tuesday." in shown
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_lines_are_counted_as_an_editor_counts_them(run, end):
+    assert "Request 2 (line 3)" in run(f"{ONE}{end}{end}{TWO}{end}")[1]
+    assert "line 3: not valid JSON" in run(f"{ONE}{end}{end}{TWO[:50]}")[2]
+    assert "line 3: this isn't UTF-8" in run(f"{end}{end}{ONE}".encode("cp1252"))[2]
+
+
 def test_standard_input(monkeypatch, capsys):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(f"{ONE}\n\n{TWO}".encode())))
     assert main(["explain", "-"]) == 1
@@ -139,9 +146,10 @@ class Dribble(io.BytesIO):
         return super().read(1)
 
 
-def test_an_entry_may_be_cut_at_any_byte():
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_an_entry_may_be_cut_at_any_byte(end):
     body = {"messages": [], "text": 'é😀\\"', "numbers": [-1.5e-10, True, None, False]}
-    content = f"\ufeff[{json.dumps(body)},\n{json.dumps(body, ensure_ascii=False)}]".encode()
+    content = f"\ufeff[{json.dumps(body)},{end}{json.dumps(body, ensure_ascii=False)}]".encode()
     assert [entry[:2] for entry in read_log(Dribble(content))] == [(1, body), (2, body)]
 
 

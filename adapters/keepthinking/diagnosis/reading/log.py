@@ -1,6 +1,7 @@
 """Reads a capture one entry at a time: JSON Lines, a JSON array, or objects one after another."""
 
 import codecs
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -54,7 +55,7 @@ def _response(line: int, response: Any) -> Json | None:
 class _Reader:
     def __init__(self, file: BinaryIO, limit: int) -> None:
         self._file, self._limit = file, limit
-        self._decoder = codecs.getincrementaldecoder("utf-8-sig")()
+        self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
         self._text, self._at, self._line = "", 0, 1
 
     def values(self) -> Iterator[tuple[int, Any]]:
@@ -123,7 +124,7 @@ class _Reader:
         try:
             more = self._decoder.decode(data, final=not data)
         except UnicodeDecodeError as error:
-            line = self._line + self._text.count("\n", self._at) + error.object.count(b"\n", 0, error.start)
+            line = self._line + self._text.count("\n", self._at) + len(error.object[: error.end].splitlines()) - 1
             raise Unreadable(f"line {line}: this isn't UTF-8 text. Save the file as UTF-8") from None
         self._text, self._at = self._text[self._at :] + more, 0
         return bool(data)
