@@ -116,3 +116,13 @@ def test_a_pickled_model_needs_its_mcp_servers_again(api, where):
     llm.mcp_servers = servers["mcp_servers"]
     llm.complete("Go.")
     assert list(api.last.tools) == ["mcp:s"]
+
+
+def test_a_model_whose_extra_body_is_none_can_be_saved(api):
+    arguments = {"additional_kwargs": {"extra_body": None}}
+    assert not pickle.loads(pickle.dumps(claude(api, **arguments))).had_mcp_servers
+    servers = [{"type": "url", "name": "s", "url": "https://example.com"}]
+    llm = pickle.loads(pickle.dumps(claude(api, mcp_servers=servers, **arguments)))
+    llm._client = api.client()
+    with pytest.raises(ValueError, match="saved without its mcp_servers"):
+        llm.complete("Go.")

@@ -58,8 +58,8 @@ class Anthropic(StructuredOutput):
 
     Takes the arguments of `llama_index.llms.anthropic.Anthropic`; `betas`, `max_continuations`, `rate_limiter`,
     `client` and `async_client`; and the options `on_mismatch`, `on_prompt_change`, `compaction`, `prompt_cache`,
-    `scope`, `secret` and `capabilities`. The first five options, and any parameter of the API, also work per call.
-    The object holds no conversation's state: that travels, sealed, with the replies.
+    `scope`, `secret`, `capabilities` and `reply_store`. The first five options, and any parameter of the API, also
+    work per call. The object holds no conversation's state: that travels, sealed, with the replies.
     """
 
     def _prepare(self, client: Any, asked: Asked, arguments: Json) -> _Prepared:

@@ -103,7 +103,7 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
 
     @field_serializer("had_mcp_servers")
     def _dump_had_servers(self, had: bool) -> bool:
-        given = {**self.additional_kwargs, **self.additional_kwargs.get("extra_body", {})}.get("mcp_servers")
+        given = _with_extra_body(self.additional_kwargs).get("mcp_servers")
         return bool(self.mcp_servers or given or (had and self.mcp_servers is None))
 
     def __getstate__(self) -> Json:
@@ -160,17 +160,17 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
         for name in ("tools", "mcp_servers", "betas"):
             if (on_model := getattr(self, name)) and not isinstance(params.get(name), str):
                 params[name] = [*on_model, *(params.get(name) or ())]
-        if (
-            self.had_mcp_servers
-            and self.mcp_servers is None
-            and "mcp_servers" not in params | params.get("extra_body", {})
-        ):
+        if self.had_mcp_servers and self.mcp_servers is None and "mcp_servers" not in _with_extra_body(params):
             raise ValueError("This model was saved without its mcp_servers. Set llm.mcp_servers again, or to [].")
         for name in _SAMPLING:
             if params.pop(name, None) is not None:
                 _warn_not_sent(name)
         params.pop("stream", None)
         return params
+
+
+def _with_extra_body(arguments: Json) -> Json:
+    return {**arguments, **(arguments.get("extra_body") or {})}
 
 
 def _default_max_tokens(thinking: Json | None) -> int:
