@@ -5,12 +5,13 @@ from typing import Any
 
 import anthropic
 
+from ...core.api import usage
 from ...core.api.blocks import is_thinking
 from ...core.api.content import as_blocks
 
 # Opus 5.6's prices, as shares of an input token's.
-PRICES = {"input_tokens": 1, "cache_read_input_tokens": 0.05}
-PRICES |= {"ephemeral_5m_input_tokens": 1.25, "ephemeral_1h_input_tokens": 2}
+PRICES = {"input_tokens": 1, "cache_read_input_tokens": usage.CACHE_READ}
+PRICES |= {"ephemeral_5m_input_tokens": usage.CACHE_WRITE, "ephemeral_1h_input_tokens": usage.CACHE_WRITE_FOR_AN_HOUR}
 
 
 class Meter(anthropic.Middleware):
