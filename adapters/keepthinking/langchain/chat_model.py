@@ -37,8 +37,6 @@ class ChatAnthropic(upstream.StockModel, Settings):
     """
 
     model_config = ConfigDict(hide_input_in_errors=True)
-    _in_run = staticmethod(tracing.in_run)
-
     _store_for = staticmethod(store_for)
 
     @classmethod

@@ -4,8 +4,8 @@ Orders go by context. `model_settings` would also reach another provider's model
 streamed to the front end. They are for the agent's call alone, and other middleware may call models too.
 """
 
-from collections.abc import Callable, Iterator, Sequence, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence, Sized
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from ..adapter import Compaction, Json, Pruning
+from ..variables import holding
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,5 @@ def take(model: Any, messages: Sequence[BaseMessage], tools: Sized) -> Orders:
     return orders if any(isinstance(message, AIMessage) for message in messages) else Orders()
 
 
-@contextmanager
-def given(orders: Orders) -> Iterator[Orders]:
-    token = _current.set(orders)
-    try:
-        yield orders
-    finally:
-        _current.reset(token)
+def given(orders: Orders) -> AbstractContextManager[None]:
+    return holding(_current, orders)

@@ -4,9 +4,8 @@ Langfuse's handler makes that span the current one. But in an async call LangCha
 so we ask the handler. LangChain doesn't tell `_astream` which run it is in, so the run goes by a context variable.
 """
 
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
-from contextvars import ContextVar
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,19 +14,8 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.utils.uuid import uuid7
 from opentelemetry import trace
 
+from ..variables import holding
 from . import upstream
-
-_run: ContextVar[Any] = ContextVar("keepthinking_run", default=None)
-
-
-@contextmanager
-def in_run(run: Any) -> Iterator[None]:
-    """`run` has the `handlers` and `run_id` of a run manager."""
-    token = _run.set(run)
-    try:
-        yield
-    finally:
-        _run.reset(token)
 
 
 async def stream_in_run(
@@ -39,7 +27,7 @@ async def stream_in_run(
     given: tuple[Any, ...] = (config.get("callbacks"), own)
     handlers = [handler for callbacks in given for handler in getattr(callbacks, "handlers", callbacks) or ()]
     async with aclosing(stream(config)) as chunks:
-        with in_run(SimpleNamespace(handlers=handlers, run_id=run_id)):
+        with holding(upstream.RUN, SimpleNamespace(handlers=handlers, run_id=run_id)):
             first = await anext(chunks)
         yield first
         async for chunk in chunks:
@@ -47,6 +35,6 @@ async def stream_in_run(
 
 
 def on_its_span(run_manager: Any) -> AbstractContextManager[Any]:
-    run = run_manager or _run.get()
+    run = run_manager or upstream.RUN.get()
     span = upstream.langfuse_span(run.handlers, run.run_id) if run else None
     return trace.use_span(span, record_exception=False, set_status_on_exception=False) if span else nullcontext()

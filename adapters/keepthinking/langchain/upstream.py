@@ -4,7 +4,8 @@ Messages that we didn't write go through the stock converter, so that they reach
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -22,8 +23,11 @@ from langchain_core.outputs import ChatResult
 from langchain_core.runnables import Runnable
 
 from ..adapter import Json
+from ..variables import holding
 
 TESTED = {"langchain-anthropic": "1.9", "langchain": "1.7", "langchain-aws": "1.10", "deepagents": "0.7"}
+RUN: ContextVar[Any] = ContextVar("keepthinking_run", default=None)
+"""The run that an async call is in, with the `handlers` and `run_id` of a run manager."""
 
 
 class UpstreamChangedError(RuntimeError):
@@ -105,11 +109,8 @@ class StockModel(langchain_anthropic.ChatAnthropic):
     async def _agenerate_with_cache(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        with self._in_run(run_manager):
+        with holding(RUN, run_manager):
             return await super()._agenerate_with_cache(messages, stop, run_manager, **kwargs)
-
-    def _in_run(self, run: Any) -> AbstractContextManager[None]:
-        raise NotImplementedError
 
     def _rest_of_cache_key(self) -> str:
         raise NotImplementedError

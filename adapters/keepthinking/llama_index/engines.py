@@ -5,8 +5,7 @@ sees such a call begin and end. The replies are collected in a context variable,
 tasks inherit and no other conversation shares.
 """
 
-from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Generator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +18,7 @@ from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index_instrumentation import get_dispatcher
 from llama_index_instrumentation.span_handlers import NullSpanHandler
 
+from ..variables import holding
 from .attached import CompactionOrder, Replies, attach
 
 RESPONSES = RESPONSE_TYPE | AGENT_CHAT_RESPONSE_TYPE
@@ -95,17 +95,8 @@ class _Spans(NullSpanHandler):
     span_drop = span_exit
 
 
-@contextmanager
-def _resuming(calls: tuple[EngineCall, ...]) -> Iterator[None]:
-    token = _running.set(calls)
-    try:
-        yield
-    finally:
-        _running.reset(token)
-
-
 def _tokens(tokens: Generator[str, None, None], calls: tuple[EngineCall, ...]) -> Generator[str, None, None]:
-    with _resuming(calls):
+    with holding(_running, calls):
         first = next(tokens, None)
     if first is not None:
         yield first
@@ -113,7 +104,7 @@ def _tokens(tokens: Generator[str, None, None], calls: tuple[EngineCall, ...]) -
 
 
 async def _atokens(tokens: AsyncGenerator[str, None], calls: tuple[EngineCall, ...]) -> AsyncGenerator[str, None]:
-    with _resuming(calls):
+    with holding(_running, calls):
         first = await anext(tokens, None)
     if first is not None:
         yield first
