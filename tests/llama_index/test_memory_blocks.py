@@ -127,6 +127,21 @@ async def test_a_deleted_fact_is_gone(api, llm):
     assert (kept(api), api.failed) == ([0, 0, 1, 0], [])
 
 
+@pytest.mark.parametrize("kind", [CompactingMemory, Memory])
+async def test_a_memory_that_keeps_changing_may_empty_and_fill_again(api, llm, kind):
+    notes = Notes(text="Card 4111.")
+    agent, memory = FunctionAgent(llm=llm, system_prompt="Be brief."), kind.from_defaults(memory_blocks=[notes])
+    await agent.run("One.", memory=memory)
+    notes.text = "Likes tea."
+    with pytest.warns(ThinkingLostWarning, match="text_removed"):
+        await agent.run("Two.", memory=memory)
+    for notes.text in ("", "Likes coffee.", ""):
+        await agent.run("Go on.", memory=memory)
+        assert (api.last.text.count("Likes"), notes.text in api.last.text) == (bool(notes.text), True)
+
+    assert (kept(api), api.failed) == ([0, 0, 1, 2, 3], [])
+
+
 async def test_another_provider_reads_the_block_text():
     other, memory = OtherProvider(), CompactingMemory.from_defaults(memory_blocks=[Notes(text="Likes tea.")])
     await FunctionAgent(llm=other.llm, streaming=False).run("Hello.", memory=memory)

@@ -24,6 +24,7 @@ class Agent:
     # What the checks know of it.
     previous: object = None  # its last request, if the history has only grown since
     alive: set[str] = field(default_factory=set)  # the signatures that were valid after that request
+    lasting: set[str] = field(default_factory=set)  # the markers that its last request had for good
     excused: set[str] = field(default_factory=set)  # those that a change to the history since then may have cost
 
     @property

@@ -108,7 +108,7 @@ class Checks:
         self.made_by |= dict.fromkeys(made, agent)
         # After drop_block, the fake doesn't say which blocks are left.
         agent.alive = (set() if seen.mismatch else signatures(seen.body["messages"])) | made
-        agent.previous, agent.excused = seen, set()
+        agent.previous, agent.excused, agent.lasting = seen, set(), markers(without_turn_scoped(seen))
         if self.may_skip_storing and outcome.report.lost and agent is not self.last_agent:
             self.excuse_the_others()  # it may have been taken for an agent whose prompt wasn't stored
         self.agents_are_apart &= bool(agent.alive)  # or nothing is stored to know it by
@@ -186,9 +186,12 @@ class Checks:
         # Some models get system messages as part of the prompt. On leaving it, they count as removed.
         left_the_prompt = self.last_model in UNBOUND and seen.model != self.last_model and self.own_messages()[0]
         in_the_way = in_the_way or left_the_prompt
+        # Where no message can be cleared, a removal may be a fresh start though no thinking has seen the text.
+        starts_afresh = not self.clears and not agent.lasting <= current
+        saw_it = any(map(saw_removed, signatures(replies) - sent))
         reasons = {
             "restart": self.on_prompt_change == "restart",
-            "text_removed": in_the_way or self.reworded or any(map(saw_removed, signatures(replies) - sent)),
+            "text_removed": in_the_way or self.reworded or starts_afresh or saw_it,
             "unsupported_change": self.api.platform != "api" or (outcome.is_paused and report.compacted),
             "tool_step_changes": seen.model == WARY and self.step_changes >= 1,
             # A summary's tool changes lead on from the tools in some record, and can't be sent without that one.

@@ -6,7 +6,7 @@ import pytest
 from llama_index.core.llms import ChatMessage
 from llama_index.core.prompts import ChatPromptTemplate
 
-from keepthinking import Compaction
+from keepthinking import Compaction, ThinkingLostWarning
 from keepthinking.testing import FakeClaude, Fault, Gateway, call
 from tests.behaviour.prompts.stories import (
     PAUSE,
@@ -259,6 +259,19 @@ def test_a_summary_stays_when_the_removed_text_came_after_it(start, api):
     with losing():
         chat.ask()
     assert (len(summaries(api)), kept(api)[-3:], is_sent("SECRET1", api.last)) == (1, [1, 2, 2], False)
+
+
+def test_a_summary_stays_when_a_model_takes_the_system_messages_in_its_prompt(start, api):
+    chat = start(compaction=SOON)
+    chat.messages += [chat.user("Hello."), chat.system("Be brief.")]
+    chat.step()
+    for _ in range(3):
+        chat.ask()
+    chat.reconfigure(model="claude-haiku-4-5")
+    with pytest.warns(ThinkingLostWarning) as caught:
+        report = chat.ask()
+    assert ("text_removed" in str(caught[0].message), report.compacted, len(summaries(api))) == (False, 0, 1)
+    assert ("Be brief." in api.last.system, "Hello." in api.last.text, api.failed) == (True, False, [])
 
 
 def test_a_summary_is_written_without_the_changing_part(start, api):

@@ -34,7 +34,7 @@ class Desired:
     """Of the prompt and the memory."""
     app_messages: Sequence[Appended]
     app_message_ids: frozenset[str]
-    """With those that the application still stores, but has asked us to clear."""
+    """With those that have joined the prompt, and those that the application stores but has asked us to clear."""
     marked_app_messages: Mapping[str, list[Json]]
     """By id, the content of those that have a cache marker."""
     tools: list[Json]
@@ -98,13 +98,13 @@ def desire(
         tools, flatten = toolbox.flattened(), True
         toolbox = Toolbox.of(tools)
 
+    all_messages, _ = _app_messages([*later, *lapsed], ask, with_tool_changes=not flatten)
     if joins_prompt:
         leading, later = [*leading, *(turn for _, turn in later)], []
     system, memory_blocks = _system(leading)
     texts = texts_of(system, memory_blocks)
     texts[Kind.MEMORY] += "".join(normal(text_of(turn.blocks)) for turn in user_memory)
     app_messages, marked = _app_messages(later, ask, with_tool_changes=not flatten)
-    all_messages = [*app_messages, *_app_messages(lapsed, ask, with_tool_changes=not flatten)[0]]
     desired = Desired(
         params=params,
         options=options,

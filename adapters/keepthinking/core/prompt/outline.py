@@ -136,6 +136,10 @@ class Outline:
         return self.anchored(Span(start, paragraph_end or (len(text) if len(text) - end <= NEAR else end)))
 
 
+def is_only_tags(text: str) -> bool:
+    return len(text) <= NEAR and bool(text.strip()) and not _TAG.sub("", text).strip()
+
+
 def excerpt(line: str) -> str:
     line, half = line.strip().removesuffix(","), _LONGEST_EXCERPT // 2
     return line if len(line) <= _LONGEST_EXCERPT else f"{line[:half]} ... {line[-half:]}"

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ...prompt.diff import Span, merged, sentences_of
 from ...prompt.edits import Action, Edit, joined, removals
-from ...prompt.outline import NEAR, Outline
+from ...prompt.outline import NEAR, Outline, is_only_tags
 from ...prompt.text import Text
 from ...records.record import Kind
 from ..desired import Desired
@@ -75,7 +75,9 @@ class Change:
         if 2 * sum(span.end - span.start for span in gone) > MOST_CLEARED_BYTES:  # too much to be sent twice
             return []
         grown = [outline.widened(span, was.of(old)) for span, was in gone.items()]
-        return merged([*self._new.spans, *self._passages, *grown], NEAR if grown else 0)
+        parts = merged([*self._new.spans, *self._passages, *grown], NEAR if grown else 0)
+        # A fence round nothing else, such as `<memory>`, leaves along with the last thing in it.
+        return [Span(0, len(outline.text))] if grown and is_only_tags(Text.of(outline.text, parts).lasting) else parts
 
 
 def _sentences(text: str, spans: Iterable[Span]) -> set[str]:
