@@ -107,6 +107,11 @@ def test_a_cache_tells_apart_what_python_calls_equal():
     assert [as_json({"a": value}) for value in (1, True, 1.0)] == ['{"a": 1}', '{"a": true}', '{"a": 1.0}']
 
 
+def test_a_cache_tells_bytes_from_any_text():
+    shown, values = Converter(repr), [b"x", "x", ["bytes", "x"], "#1:x", [b"1", b"2"], [b"1,#1:2"]]
+    assert list(map(shown, values)) == list(map(repr, values))
+
+
 @pytest.mark.parametrize("edit", [True, 1.0, "1", None, [1], 2])
 def test_an_edit_is_seen_in_a_history_that_has_been_converted(edit):
     as_json, history = Converter(json.dumps), ["first", {"input": {"a": [1]}}, "last"]

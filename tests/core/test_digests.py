@@ -1,12 +1,14 @@
 """Digests and states are stored, so a quicker way to work them out must give the same."""
 
+import json
+import re
 from hashlib import sha256
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from keepthinking.core.records.digests import digest, encode
+from keepthinking.core.records.digests import digest, encode, utf8_digest
 from keepthinking.core.records.record import Record, Update
 from keepthinking.core.seal import Key, Sealer
 
@@ -24,6 +26,22 @@ values = st.recursive(
 @example(["\ud800", 2**70])
 def test_a_digest_is_that_of_the_standard_encoding(value):
     assert digest(value) == sha256(encode(value).encode()).digest()
+
+
+@given(values)
+@example([1e-7, 1e22, 2.0, "é\x7f\x1f\u2028😀"])
+@example([float("nan")])
+@example(["\ud800"])
+@example([2**70])
+def test_a_messages_digest_is_that_of_the_same_json_in_utf8(value):
+    """So it doesn't depend on the version of orjson."""
+    try:
+        made = utf8_digest(value)
+    except TypeError:
+        assert re.search(r"NaN|Infinity|\d{19}|\\ud[89a-f]", encode(value))
+    else:
+        spelled = json.dumps(json.loads(encode(value)), ensure_ascii=False, separators=(",", ":"))
+        assert made == sha256(spelled.encode()).digest()
 
 
 @pytest.mark.parametrize("system", ["Be brief.", "簡潔に。", "Half an emoji: \ud83d", 2**70])

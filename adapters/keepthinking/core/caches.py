@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable
 from hashlib import sha256
+from itertools import count
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +15,7 @@ from .api.content import PLAIN_ONLY
 V = TypeVar("V")
 _STRICT = PLAIN_ONLY | orjson.OPT_PASSTHROUGH_SUBCLASS
 _CONTAINERS = frozenset((dict, list, tuple))
+_numbers = count()
 _OBJECT = 100  # bytes for a small value and its place in a container
 
 
@@ -53,35 +55,38 @@ class Converter(Generic[V]):
 
     def __init__(self, convert: Callable[[Any], V], more_weight: Callable[[V], int] = lambda _: 0) -> None:
         """`more_weight` is what a result comes to hold beyond its input."""
-        self._convert, self._more_weight = convert, more_weight
+        self._convert, self._more_weight, self._name = convert, more_weight, b"%d" % next(_numbers)
 
     def __call__(self, data: Any) -> V:
         try:
-            dumped = orjson.dumps(data, _bytes_as_text, _STRICT)
+            dumped = orjson.dumps(data, _counted, _STRICT)
         except TypeError:  # not plain data
             return self._convert(data)
-        key = self, sha256(dumped).digest()
+        key = sha256(dumped).digest() + self._name
         result: V | None = CONVERTED.get(key)
         if result is None:
             lengths: list[int] = []
-            result = self._convert(*_copy([data], lengths))
+            result = self._convert(_copy(data, lengths) if type(data) in _CONTAINERS else data)
             CONVERTED.put(key, result, _weight(dumped, lengths) + self._more_weight(result))
         return result
 
 
-def _bytes_as_text(value: Any) -> list[str]:
+def _counted(value: Any) -> orjson.Fragment:
+    """Bytes as they are, after a mark that no JSON value starts with."""
     if type(value) is not bytes:
         raise TypeError
-    return ["bytes", value.decode("latin-1")]
+    return orjson.Fragment(b"#%d:%b" % (len(value), value))
 
 
 def _copy(value: Any, lengths: list[int]) -> Any:
     """Of the containers alone, since strings can't change. The length of each is added to `lengths`."""
     lengths.append(len(value))
-    if type(value) is dict:
-        return {key: _copy(item, lengths) if type(item) in _CONTAINERS else item for key, item in value.items()}
-    items = [_copy(item, lengths) if type(item) in _CONTAINERS else item for item in value]
-    return items if type(value) is list else tuple(items)
+    kind = type(value)
+    copy, items = (value.copy(), value.items()) if kind is dict else ([*value], enumerate(value))
+    for key, item in items:
+        if type(item) in _CONTAINERS:
+            copy[key] = _copy(item, lengths)
+    return tuple(copy) if kind is tuple else copy
 
 
 def _weight(dumped: bytes, lengths: list[int]) -> int:

@@ -17,7 +17,7 @@ from .api.content import Json
 from .records.digests import from_short, name_of, short
 
 VERSION = "kt2"
-_decode = json.JSONDecoder().raw_decode
+_BY_JSON = b" "  # starts a record that orjson couldn't write, and so would misread
 
 
 class Key(NamedTuple):
@@ -52,9 +52,11 @@ class Sealer:
         version, sealed, *_ = *stored.split(".", 2), ""
         for cipher, context in self._ciphers.get(version, ()):
             try:
-                data: Json = _decode(cipher.decrypt(from_short(sealed), context).decode())[0]
+                plain = cipher.decrypt(from_short(sealed), context)
             except (InvalidTag, ValueError):
                 continue
+            by_orjson = version != "kt1" and not plain.startswith(_BY_JSON)
+            data: Json = orjson.loads(plain) if by_orjson else json.loads(plain)
             return data
         return None
 
@@ -63,7 +65,7 @@ def _encode(data: Json) -> bytes:
     try:
         return orjson.dumps(data, default=list)
     except TypeError:  # such as half a surrogate pair, or a huge number
-        return json.dumps(data, separators=(",", ":")).encode()
+        return _BY_JSON + json.dumps(data, separators=(",", ":")).encode()
 
 
 def _context(version: str, scope: str) -> list[bytes]:

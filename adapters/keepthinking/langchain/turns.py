@@ -40,19 +40,19 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
             unlabelled_model = None if get("model_provider") else get("model_name")
             # No `tool_calls` means that they were cancelled, unless results follow: then they just weren't stored.
             listed = bool(ai.tool_calls) or index + 1 == len(messages) or messages[index + 1].type != "tool"
-            data = ("assistant", message.content, ai.tool_calls, ai.invalid_tool_calls, listed, origin)
+            data = ("assistant", message.content, ai.tool_calls, ai.invalid_tool_calls, listed, *origin)
         elif isinstance(message, ToolMessage):
             content = _error_content(message) if message.status == "error" else message.content
             data = ("tool", content, message.tool_call_id, message.status, unlabelled_model)
         else:
-            role = _ROLES.get(getattr(message, "role", kind))
+            role = _ROLES.get(kind) or _ROLES.get(getattr(message, "role", ""))
             if role is None:
                 raise ValueError(f"Message {index} is a {type(message).__name__}, which has no role in Claude's API.")
             extra = message.additional_kwargs if role == "system" else {}
             fields = {name: extra[name] for name in MESSAGE_FIELDS if name in extra}
             data = (role, message.content, message.response_metadata.get(KEY), fields)
             if role == "assistant":
-                data = (role, message.content, [], [], False, (None, None, None, None))
+                data = (role, message.content, [], [], False, None, None, None, None)
         try:
             is_prompt = index == 0 and kind == "system" and isinstance(message.content, str)
             turns.append(_convert(data) if is_prompt else _to_turn(data))  # that is quicker than looking it up
@@ -117,7 +117,7 @@ def _result(content: Any, id_: str, status: str, unlabelled_model: Any) -> str |
     return blocks
 
 
-def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool, origin: tuple[Any, ...]) -> Turn:
+def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool, *origin: Any) -> Turn:
     """`listed` says that `calls` and `invalid` are all the calls that the application still wants in this turn."""
     stored, version, provider, model = origin
     ours = isinstance(stored, str)
@@ -158,8 +158,9 @@ def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool,
 def _is_as_made(content: Any, calls: list[Any]) -> bool:
     """Most replies: nothing has been added to their blocks, and both copies of each call agree."""
     blocks = content if type(content) is list else [None]
-    if not all(type(block) is dict and block.keys() == _INTACT.get(block.get("type", "")) for block in blocks):
-        return False
+    for block in blocks:
+        if type(block) is not dict or block.keys() != _INTACT.get(block.get("type", "")):
+            return False
     in_content = [(b["id"], b["name"], b["input"]) for b in content if b["type"] == "tool_use"]
     return in_content == [(call["id"], call["name"], call["args"]) for call in calls]
 

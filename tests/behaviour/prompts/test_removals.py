@@ -344,6 +344,16 @@ def test_pruning_keeps_the_thinking_behind_changing_parts(chat, api):
     assert (len(summaries(api)) >= 3, min(kept(api)[2:]), api.failed, len(chat.messages) < 12) == (True, 1, [], True)
 
 
+def test_pruning_keeps_thinking_that_the_api_has_accepted_without_its_record(api):
+    chat = LangChainChat(api)
+    for _ in range(2):
+        ask_and_prune(chat)
+    chat.set_stored(1, None)
+    for _ in range(3):
+        ask_and_prune(chat)
+    assert (len(summaries(api)), kept(api), api.failed) == (1, [0, 1, 2, 2, 3], [])
+
+
 def test_pruning_by_one_agent_costs_the_others_thinking_and_shows_it_no_prompt(chat, api):
     front, back = f"You are the front desk. Greet visitors.\n{RULES}", f"You are the billing clerk. SECRET1\n{RULES}"
     for chat.prompt in (back, back, front, front, back):

@@ -75,9 +75,10 @@ def open_server_calls(blocks: list[Json]) -> tuple[str, ...]:
 
 def after_fallback(blocks: list[Json]) -> list[Json]:
     """Leave out the thinking and the calls of a model that declined before a server-side fallback took over."""
-    last = max((i for i, block in enumerate(blocks) if block.get("type") == "fallback"), default=0)
-    if not last:
+    kinds = [block.get("type") for block in blocks]
+    if "fallback" not in kinds:
         return blocks
+    last = max(index for index, kind in enumerate(kinds) if kind == "fallback")
     unanswered = open_server_calls(blocks)
     declined = ("thinking", "redacted_thinking", "connector_text", "tool_use")
     return [b for b in blocks[:last] if b.get("type") not in declined and b.get("id") not in unanswered] + blocks[last:]

@@ -124,7 +124,9 @@ class Lineage:
     def _may_be_valid_anyway(self, record: Record, in_place: bool) -> bool:
         """Whether the API should judge thinking whose base we don't have."""
         if in_place:  # only the record with the base is gone, and the prompt may be unchanged
-            return not record.update and not record.summary and not record.summary_id and self.summary is None
+            pruned_by_another = self.shared.anchor is not None and self.shared.anchor.agent != self.agent
+            summarised = record.summary or record.summary_id or self.summary_made_at >= 0 or pruned_by_another
+            return not record.update and not summarised
         return self.shared.opens_with_summary and record.position > self.shared.position  # compacted by hand
 
     def _blame_edit(self, record: Record) -> Break:

@@ -14,7 +14,7 @@ from ..repairs.refused import Fix
 from ..seal import Sealer
 from .history import SUMMARY_HEADING, History, MessageIndex, Reply
 from .lineage import Lineage, SoFar
-from .turn import Turn
+from .turn import Turn, is_format_1
 
 _DIGEST = 12
 
@@ -42,7 +42,7 @@ class Histories:
         self._threshold_summaries: dict[Position, Record | None] = {}
         self._lineages: dict[int, Lineage] = {}
         self._agents: dict[Position, int] = {}  # of each reply that has a record
-        for index, turn in enumerate(given):
+        for index, turn in enumerate(_as_records_know_them(given)):
             if turn.role == "system":
                 if (shared.turns or shared.anchor) and not turn.memory:
                     self._app_messages.append((shared.position, turn))
@@ -163,6 +163,12 @@ class Histories:
             if (owner := self._agents.get(position, owner)) != agent:
                 others.add(position)
         return frozenset(others)
+
+
+def _as_records_know_them(turns: Sequence[Turn]) -> Sequence[Turn]:
+    """Up to the last record of format 1, the digests are in that format. Later records carry on from those."""
+    count = max([0, *[index for index, turn in enumerate(turns, 1) if turn.stored and is_format_1(turn.stored)]])
+    return [*(turn if turn.role == "system" else turn.in_format_1 for turn in turns[:count]), *turns[count:]]
 
 
 def _open(turn: Turn, sealer: Sealer) -> Opened:

@@ -1,7 +1,7 @@
 """One framework message in the API's terms."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from ..api import blocks as rules
 from ..api.content import Json, as_blocks, is_blank, is_json, shorthand, text_of
 from ..api.sizes import Size, measure
 from ..frozen import made
-from ..records.digests import canonical, digest, name_of, short
+from ..records.digests import canonical, digest, short, utf8_digest
 from ..repairs.content import Place, is_ordinary, repaired
 
 Role = Literal["system", "user", "assistant", "skip"]
@@ -19,6 +19,9 @@ Memory = Literal["", "system", "user", "user_only"]
 
 A part that keeps changing goes in a turn-scoped system message, unless the application keeps it to the user's turn.
 """
+
+Identity = tuple[bytes, Sequence[str], Sequence[int]]
+"""The digest of all but the thinking, and the id and length of each run of thinking."""
 
 BLANK = "(empty message)"
 
@@ -33,8 +36,8 @@ class Turn:
     """As it goes on the wire. None for a reply that has nothing to send."""
     digest: bytes
     """Of all but the thinking. Empty for a system message, which is in no history's digest, and may be very long."""
-    thinking_ids: list[str]
-    run_lengths: list[int]
+    thinking_ids: Sequence[str]
+    run_lengths: Sequence[int]
     """A run is thinking blocks that touch. They are sent or left out together."""
     calls: tuple[str, ...] = ()
     results: tuple[str | None, ...] = ()
@@ -55,6 +58,7 @@ class Turn:
     has_summary: bool = False
     has_marker: bool = False
     is_json: bool = True
+    has_format_1_ids: bool = False
     is_unusual: bool = False
     """It has something that few turns have. A call looks closely at these turns only."""
 
@@ -79,8 +83,8 @@ class Turn:
         """`facts` are those fields after `stored` that only the adapter knows."""
         given = as_blocks(content)
         blocks = rules.replayable(given) if role == "assistant" else given
-        is_plain = (type(content) is str and content.isascii()) or is_json(blocks)
-        if not (is_plain and is_ordinary(blocks, role)):
+        identity = _identify_if_json(role, blocks) if is_ordinary(blocks, role) else None
+        if identity is None:
             place: Place = "reply" if role == "assistant" and stored and not is_format_1(stored) else role
             blocks, repairs = repaired(blocks, place)
             facts |= _rare_facts(blocks, given, repairs)
@@ -88,7 +92,8 @@ class Turn:
         elif blocks and rules.is_thinking(blocks[-1]):
             facts["ends_in_thinking"] = True
         if role == "assistant" and stored is None and all(rules.is_thinking(b) or is_blank(b) for b in blocks):
-            blocks, facts["ends_in_thinking"] = [], False  # a stream that was cut before Claude said anything
+            # The stream was cut before Claude said anything.
+            blocks, identity, facts["ends_in_thinking"] = [], None, False
         message: Json | None = {"role": role, "content": content if isinstance(content, str) else blocks}
         if role == "assistant":
             facts["calls"] = tuple([block["id"] for block in blocks if block.get("type") == "tool_use"])
@@ -99,15 +104,19 @@ class Turn:
         elif answers := [block for block in blocks if block.get("type") == "tool_result"]:
             facts["results"] = tuple([None if b.get("status") == "running" else b.get("tool_use_id") for b in answers])
             facts["only_results"] = len(answers) == len(blocks)
-        facts["digest"], facts["thinking_ids"], facts["run_lengths"] = (
-            (b"", [], []) if role == "system" else identify(role, blocks)
-        )
-        stored = stored if isinstance(stored, str) else None
-        return made(cls, {"role": role, "blocks": blocks, "message": message, "stored": stored, **facts})
+        facts["digest"], facts["thinking_ids"], facts["run_lengths"] = identity or identify(role, blocks)
+        facts.update(role=role, blocks=blocks, message=message, stored=stored if isinstance(stored, str) else None)
+        return made(cls, facts)
+
+    @cached_property
+    def in_format_1(self) -> "Turn":
+        """With the digest and the ids by which the records of the first release know it."""
+        said, ids, _ = _identify(self.role, self.blocks, digest)
+        return replace(self, digest=said, thinking_ids=ids, has_format_1_ids=True)
 
     @cached_property
     def system_id(self) -> str:
-        return short(identify(self.role, self.blocks)[0], 11)
+        return short(_identify(self.role, self.blocks, digest)[0], 11)
 
     @cached_property
     def tag(self) -> str:
@@ -139,7 +148,8 @@ class Turn:
         return sum((room := room - length) >= 0 for length in self.run_lengths)
 
     def with_blocks(self, blocks: list[Json]) -> "Turn":
-        return Turn.of(self.role, blocks, self.stored, fields=self.fields, unbound=self.unbound)
+        turn = Turn.of(self.role, blocks, self.stored, fields=self.fields, unbound=self.unbound)
+        return turn.in_format_1 if self.has_format_1_ids else turn
 
 
 def _rare_facts(blocks: list[Json], given: list[Json], repairs: tuple[str, ...]) -> Json:
@@ -169,21 +179,33 @@ def is_format_1(stored: object) -> bool:
     return isinstance(stored, str) and stored.startswith("kt1.")
 
 
-def identify(role: Role, blocks: list[Json]) -> tuple[bytes, list[str], list[int]]:
-    """The digest of all but the thinking, and the id and length of each run of thinking.
+def identify(role: Role, blocks: list[Json]) -> Identity:
+    return _identify_if_json(role, blocks) or _identify(role, blocks, digest)
 
-    A run is bound to what precedes it in its turn, so its id covers that too.
-    """
+
+def _identify_if_json(role: Role, blocks: list[Json]) -> Identity | None:
+    if role == "system":
+        return (b"", (), ()) if is_json(blocks) else None
+    try:
+        return _identify(role, blocks, utf8_digest)
+    except TypeError:
+        return None
+
+
+def _identify(role: Role, blocks: list[Json], digest_of: Callable[[Any], bytes]) -> Identity:
+    """A run is bound to what precedes it in its turn, so its id covers that too."""
+    if role == "user":  # which has no thinking
+        return digest_of([role, canonical(blocks)]), (), ()
     said: list[Json] = []
     ids, lengths = [], []
     for thinks, group in groupby(blocks, rules.is_thinking):
         run = canonical([*group])
         if thinks:
-            ids.append(name_of([said, run], 8))
+            ids.append(short(digest_of([said, run]), 8))
             lengths.append(len(run))
         else:
             said += run
-    return digest([role, said]), ids, lengths
+    return digest_of([role, said]), ids, lengths
 
 
 def require_question(turns: Sequence[Turn]) -> None:

@@ -4,7 +4,9 @@ Digests of this form are stored in records, so it is part of the record format.
 """
 
 import json
+from contextlib import suppress
 from hashlib import sha256
+from math import isfinite
 from typing import Any
 
 import orjson
@@ -12,6 +14,8 @@ import pybase64
 
 from ..api.content import PLAIN_ONLY, Json, as_blocks, unmarked
 
+_SORTED = PLAIN_ONLY | orjson.OPT_SORT_KEYS
+_EXACT = frozenset((str, int, bool, type(None)))
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str, check_circular=False).encode
 
 
@@ -40,7 +44,13 @@ def _nested_canonical(block: Json) -> Json:
 
 
 class _Fraction(float):
-    """orjson refuses a subclass. It would spell some fractions in another way than `json` does."""
+    """orjson hands a subclass to `_spelled`. Its own spelling of a fraction isn't that of `json`, and has changed."""
+
+
+def _spelled(value: Any) -> orjson.Fragment:
+    if type(value) is not _Fraction or not isfinite(value):
+        raise TypeError
+    return orjson.Fragment(repr(value))
 
 
 def _whole_numbers(value: Any) -> Any:
@@ -62,14 +72,35 @@ def encode(value: Any) -> str:
     return _encode(_whole_numbers(value))
 
 
+def _may_have_floats(value: Any) -> bool:
+    unseen = [value]
+    for item in unseen:
+        if (kind := type(item)) is dict:
+            unseen += item.values()
+        elif kind is list:
+            unseen += item
+        elif kind not in _EXACT:
+            return True
+    return False
+
+
+def _in_utf8(value: Any) -> bytes:
+    """What `encode` gives, but with only the escapes that JSON demands, and ten times as fast."""
+    dumped = orjson.dumps(value, None, _SORTED)  # this also refuses a list that holds itself
+    return orjson.dumps(_whole_numbers(value), _spelled, _SORTED) if _may_have_floats(value) else dumped
+
+
+def utf8_digest(value: Any) -> bytes:
+    """For messages, since record format 2. Raises `TypeError` for what isn't plain JSON, such as NaN."""
+    return sha256(_in_utf8(value)).digest()
+
+
 def digest(value: Any) -> bytes:
-    """Of what `encode` gives. orjson writes the same several times as fast, unless there is a character to escape."""
-    plain = _whole_numbers(value)
-    try:
-        quick = orjson.dumps(plain, option=PLAIN_ONLY | orjson.OPT_SORT_KEYS)
-    except TypeError:
-        quick = None
-    return sha256(quick if quick and quick.isascii() and b"\x7f" not in quick else _encode(plain).encode()).digest()
+    """Of what `encode` gives."""
+    with suppress(TypeError):
+        if (quick := _in_utf8(value)).isascii() and b"\x7f" not in quick:
+            return sha256(quick).digest()
+    return sha256(encode(value).encode()).digest()
 
 
 def short(raw: bytes, length: int | None = None) -> str:

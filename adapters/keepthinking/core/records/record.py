@@ -186,6 +186,9 @@ class Flag(StrEnum):
     """The request ended with a user message after another, or after tool results."""
 
 
+_QUIET = ("", Flag.UNBOUND)
+
+
 def _stored_as(key: str, default: Any = "") -> Any:
     return field(default=default, metadata={"key": key})
 
@@ -206,7 +209,7 @@ class Record:
     """The summary that was made for this call."""
     summary_id: str = _stored_as("u")
     """Of the summary that the request opened with."""
-    thinking_ids: list[str] = _stored_as("t", ())
+    thinking_ids: Sequence[str] = _stored_as("t", ())
     """One for each run of thinking in this reply."""
     previous_thinking_id: str = _stored_as("a")
     """Of the last run of thinking in the request."""
@@ -242,9 +245,9 @@ class Record:
     def state(self) -> str:
         return self.update.state_after(self.parent_state) if self.update else self.parent_state
 
-    @cached_property
+    @property
     def is_eventful(self) -> bool:
-        return bool(self.update or self.summary or self.flags.strip(Flag.UNBOUND))
+        return self.update is not NO_UPDATE or self.summary is not None or self.flags not in _QUIET
 
     def dump(self) -> Json:
         nested = {"update": self.update.dump(), "summary": self.summary and self.summary.dump()}

@@ -66,6 +66,8 @@ def _split_citation(citation: Json) -> tuple[Json, Json]:
 
 def join(shown: list[Json], rest: Json) -> list[Json]:
     """The API's blocks. A citation that was edited, or that follows no text, is left out."""
+    if not rest:
+        return [block for block in shown if block["type"] != "citation"]
     fields, names = rest.get("fields", {}), _Names()
     content: list[Json] = []
     for block in shown:

@@ -112,7 +112,7 @@ def _turns_of(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
     held: Json = next((b["additional_information"] for b in given if b["block_type"] == "thinking"), {})
     if role == "assistant":
         blocks = _with_hidden(blocks, held.get(HIDDEN, {}))
-        blocks += _listed_calls(calls or (), {block.get("id") for block in blocks})
+        blocks += _listed_calls(calls, {block.get("id") for block in blocks}) if calls else ()
     elif role == "tool":
         if not answers:
             raise KeyError("additional_kwargs['tool_call_id']")
