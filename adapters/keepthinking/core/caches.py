@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Hashable
 from hashlib import sha256
-from itertools import count
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
@@ -15,7 +14,6 @@ from .api.content import PLAIN_ONLY
 V = TypeVar("V")
 _STRICT = PLAIN_ONLY | orjson.OPT_PASSTHROUGH_SUBCLASS
 _CONTAINERS = frozenset((dict, list, tuple))
-_numbers = count()
 _OBJECT = 100  # bytes for a small value and its place in a container
 
 
@@ -53,20 +51,21 @@ class Converter(Generic[V]):
     The function is given a private copy, so later edits can't reach what it returns.
     """
 
-    def __init__(self, convert: Callable[[Any], V], more_weight: Callable[[V], int] = lambda _: 0) -> None:
+    def __init__(self, convert: Callable[..., V], more_weight: Callable[[V], int] = lambda _: 0) -> None:
         """`more_weight` is what a result comes to hold beyond its input."""
-        self._convert, self._more_weight, self._name = convert, more_weight, b"%d" % next(_numbers)
+        self._convert, self._more_weight = convert, more_weight
 
-    def __call__(self, data: Any) -> V:
+    def __call__(self, data: Any, *held: str | None) -> V:
+        """`held` are further arguments that the result keeps anyway. The key keeps them too, to spare a long hash."""
         try:
             dumped = orjson.dumps(data, _counted, _STRICT)
         except TypeError:  # not plain data
-            return self._convert(data)
-        key = sha256(dumped).digest() + self._name
+            return self._convert(data, *held)
+        key = sha256(dumped).digest(), self, *held
         result: V | None = CONVERTED.get(key)
         if result is None:
             lengths: list[int] = []
-            result = self._convert(_copy(data, lengths) if type(data) in _CONTAINERS else data)
+            result = self._convert(_copy(data, lengths) if type(data) in _CONTAINERS else data, *held)
             CONVERTED.put(key, result, _weight(dumped, lengths) + self._more_weight(result))
         return result
 

@@ -31,12 +31,12 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
     """Only the fields that matter are picked out here. Converting them is cached, because this runs on every call."""
     turns, unlabelled_model = [], None
     for index, message in enumerate(messages):
-        kind = message.type
+        kind, get = message.type, message.response_metadata.get
+        stored = stored if isinstance(stored := get(KEY), str) else None
         data: tuple[Any, ...]
         if kind == "ai" or kind == "AIMessageChunk":
             ai: Any = message
-            get = message.response_metadata.get
-            origin = (get(KEY), get("output_version"), get("model_provider"), get("model_name"))
+            origin = (get("output_version"), get("model_provider"), get("model_name"))
             unlabelled_model = None if get("model_provider") else get("model_name")
             # No `tool_calls` means that they were cancelled, unless results follow: then they just weren't stored.
             listed = bool(ai.tool_calls) or index + 1 == len(messages) or messages[index + 1].type != "tool"
@@ -50,12 +50,12 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
                 raise ValueError(f"Message {index} is a {type(message).__name__}, which has no role in Claude's API.")
             extra = message.additional_kwargs if role == "system" else {}
             fields = {name: extra[name] for name in MESSAGE_FIELDS if name in extra}
-            data = (role, message.content, message.response_metadata.get(KEY), fields)
+            data = (role, message.content, fields)
             if role == "assistant":
-                data = (role, message.content, [], [], False, None, None, None, None)
+                data, stored = (role, message.content, [], [], False, None, None, None), None
         try:
             is_prompt = index == 0 and kind == "system" and isinstance(message.content, str)
-            turns.append(_convert(data) if is_prompt else _to_turn(data))  # that is quicker than looking it up
+            turns.append((_convert if is_prompt else _to_turn)(data, stored))  # a prompt is quicker than its key
         except RecursionError:
             raise ValueError(f"Message {index} ({kind}) is nested too deeply to be sent as JSON.") from None
         except _MALFORMED as error:
@@ -70,31 +70,31 @@ def _error_content(message: ToolMessage) -> Any:
     return rules.why_not_run(name) if stock_words else message.content
 
 
-def _convert(data: tuple[Any, ...]) -> Turn:
+def _convert(data: tuple[Any, ...], stored: str | None) -> Turn:
     role, content, *rest = data
     if role == "assistant":
-        return _assistant(content, *rest)
+        return _assistant(content, stored, *rest)
     try:
-        return _from_application(role, content, rest)
+        return _from_application(role, content, stored, rest)
     except _MALFORMED:
         if role == "system" or not isinstance(content, list):
             raise
-        return _from_application(role, list(map(_or_stand_in, content)), rest)
+        return _from_application(role, list(map(_or_stand_in, content)), stored, rest)
 
 
-def _from_application(role: Any, content: Any, rest: list[Any]) -> Turn:
+def _from_application(role: Any, content: Any, stored: str | None, rest: list[Any]) -> Turn:
     content = converse.from_application(content)
     if role == "tool":
         return Turn.of("user", _result(content, *rest))
     if role == "user" and isinstance(content, str):
-        return Turn.of(role, content, rest[0])
+        return Turn.of(role, content, stored)
     message = SystemMessage(content) if role == "system" else HumanMessage(content)
-    return Turn.of(role, upstream.content_of(message), rest[0], fields=rest[1])
+    return Turn.of(role, upstream.content_of(message), stored, fields=rest[0])
 
 
 def _or_stand_in(block: Any) -> Any:
     try:
-        _from_application("user", [block], [None, None])
+        _from_application("user", [block], None, [None])
     except _MALFORMED as error:
         made_up = str(block.get("id")).startswith("lc_")  # LangChain gives some blocks a new id on each call
         return rules.unsendable(without(block, "id") if made_up else block, _reason(error))
@@ -117,10 +117,12 @@ def _result(content: Any, id_: str, status: str, unlabelled_model: Any) -> str |
     return blocks
 
 
-def _assistant(content: Any, calls: list[Any], invalid: list[Any], listed: bool, *origin: Any) -> Turn:
+def _assistant(
+    content: Any, stored: str | None, calls: list[Any], invalid: list[Any], listed: bool, *origin: Any
+) -> Turn:
     """`listed` says that `calls` and `invalid` are all the calls that the application still wants in this turn."""
-    stored, version, provider, model = origin
-    ours = isinstance(stored, str)
+    version, provider, model = origin
+    ours = stored is not None
     if ours and version != "v1" and not invalid and _is_as_made(content, calls):
         return Turn.of("assistant", content, stored)
     if provider == "openai" and version != "v1" and isinstance(content, list):  # its own blocks would be a 400

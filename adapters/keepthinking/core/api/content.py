@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from math import isfinite
 from typing import Any
 
@@ -10,6 +11,7 @@ import orjson
 Json = dict[str, Any]
 
 PLAIN_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+_EXACT = frozenset((str, int, bool, type(None)))
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 TURN_SCOPED: Json = {"clear_at": "next_user_message"}
@@ -49,13 +51,25 @@ def is_blank(block: Json) -> bool:
     return block.get("type") == "text" and not block.get("text", "").strip()
 
 
+def may_have_floats(value: Any) -> bool:
+    """For a value that orjson has taken, and so is known not to hold itself."""
+    unseen = [value]
+    for item in unseen:
+        if (kind := type(item)) is dict:
+            unseen += item.values()
+        elif kind is list:
+            unseen += item
+        elif kind not in _EXACT:
+            return True
+    return False
+
+
 def is_json(value: Any) -> bool:
     """Whether it can be sent as it is."""
-    try:
-        if b"null" not in orjson.dumps(value, option=PLAIN_ONLY):  # which is how it writes NaN
+    with suppress(TypeError):
+        dumped = orjson.dumps(value, option=PLAIN_ONLY)
+        if not may_have_floats(value) or b"null" not in dumped:  # which is how it writes NaN
             return True
-    except TypeError:
-        pass
     unseen = [value]  # no recursion, because a tool's input may be nested deeply
     for item in unseen:
         if (kind := type(item)) is str:

@@ -135,7 +135,7 @@ class Turn:
     @property
     def weight(self) -> int:
         """The bytes that a cached turn holds beyond its content: its own fields, and its record once that is opened."""
-        return 1_500 + 12 * len(self.stored or "")
+        return 1_500 + 13 * len(self.stored or "")
 
     def keeping(self, runs: int) -> Json | None:
         """The wire message with only the first `runs` runs of thinking, or None if nothing is left of it."""

@@ -162,11 +162,11 @@ def units_with(words: str, text: str, span: Span, *, sentences: bool) -> Iterato
         yield Span(start, min(end, span.end))
 
 
-def is_there_once(words: str, fits: Callable[[str], object], text: str, *, sentences: bool = False) -> bool:
-    """Whether just one of the units with these words fits. False if there are too many of them to tell."""
+def times_there(words: str, fits: Callable[[str], object], text: str, *, sentences: bool = False) -> int:
+    """How many of the units with these words fit: 0, 1, or 2 for more, and for too many to look through."""
     fitting = 0
     for seen, unit in enumerate(units_with(words, text, Span(0, len(text)), sentences=sentences), 1):
         fitting += bool(fits(unit.of(text)))
         if fitting > 1 or seen == _MOST_LINES:
-            return False
-    return fitting == 1
+            return 2
+    return fitting

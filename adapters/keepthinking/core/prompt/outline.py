@@ -2,10 +2,10 @@
 
 import re
 from bisect import bisect_left
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
-from .diff import Span, is_there_once, line_after, line_before, line_end, line_start
+from .diff import Span, hunks, line_after, line_before, line_end, line_start, times_there
 
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:.-]*+)(?:\s[^<>\n]{0,200})?(?<!/)>")
 _MENTION = re.compile(r"(?:\w |`)<[^/>][^>]*>[^\r\n]")  # as in "Answer from the <documents> below"
@@ -29,6 +29,13 @@ class Outline:
     def __init__(self, text: str, earlier: str | None = None) -> None:
         """`earlier` is the version that the reader has, if that is another."""
         self.text, self._earlier = text, earlier
+
+    @cached_property
+    def _changed_lines(self) -> tuple[str, str]:
+        """As they were and as they are. To search only these spares a second search of the lines that have stayed."""
+        earlier = self.text if self._earlier is None else self._earlier
+        found = hunks(earlier, self.text) if earlier is not self.text else []
+        return "".join(hunk.old.of(earlier) for hunk in found), "".join(hunk.new.of(self.text) for hunk in found)
 
     @cached_property
     def _marks(self) -> list[tuple[list[Span], list[Span]]]:
@@ -106,8 +113,9 @@ class Outline:
 
     def is_landmark(self, line: Span) -> bool:
         """Whether a reader can find the line from its excerpt: it is there once, and was before."""
-        words, texts = excerpt(line.of(self.text)), [text for text in (self.text, self._earlier) if text is not None]
-        return all(is_there_once(words[: _LONGEST_EXCERPT // 2], lambda it: excerpt(it) == words, t) for t in texts)
+        words, (gone, come) = excerpt(line.of(self.text)), self._changed_lines
+        times = partial(times_there, words[: _LONGEST_EXCERPT // 2], lambda other: excerpt(other) == words)
+        return times(self.text) == 1 and times(gone) == times(come)
 
     def anchored(self, span: Span) -> Span:
         """Whole lines, and more of them until there is a landmark on each side. Far out, it goes in long strides."""

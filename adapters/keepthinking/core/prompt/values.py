@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from .diff import Span, is_there_once, units
+from .diff import Span, times_there, units
 
 MOST_WORDS = 3
 _MOST_MARKS = 4  # symbols can spell a secret too
@@ -87,7 +87,7 @@ class Correction(NamedTuple):
         for gap in ("  ", *(self.before[index].text for index in self.replaced)):
             staying = [part.strip(", \t\r\n") for stretch in staying for part in stretch.split(gap)]
         words = max(staying, key=len)
-        return not is_there_once(words, lambda it: it == line or re.fullmatch(twin, it), text, sentences=sentences)
+        return times_there(words, lambda it: it == line or re.fullmatch(twin, it), text, sentences=sentences) != 1
 
 
 def correction(old: str, new: str) -> Correction | None:

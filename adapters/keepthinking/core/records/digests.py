@@ -12,10 +12,9 @@ from typing import Any
 import orjson
 import pybase64
 
-from ..api.content import PLAIN_ONLY, Json, as_blocks, unmarked
+from ..api.content import PLAIN_ONLY, Json, as_blocks, may_have_floats, unmarked
 
 _SORTED = PLAIN_ONLY | orjson.OPT_SORT_KEYS
-_EXACT = frozenset((str, int, bool, type(None)))
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str, check_circular=False).encode
 
 
@@ -72,22 +71,10 @@ def encode(value: Any) -> str:
     return _encode(_whole_numbers(value))
 
 
-def _may_have_floats(value: Any) -> bool:
-    unseen = [value]
-    for item in unseen:
-        if (kind := type(item)) is dict:
-            unseen += item.values()
-        elif kind is list:
-            unseen += item
-        elif kind not in _EXACT:
-            return True
-    return False
-
-
 def _in_utf8(value: Any) -> bytes:
     """What `encode` gives, but with only the escapes that JSON demands, and ten times as fast."""
-    dumped = orjson.dumps(value, None, _SORTED)  # this also refuses a list that holds itself
-    return orjson.dumps(_whole_numbers(value), _spelled, _SORTED) if _may_have_floats(value) else dumped
+    dumped = orjson.dumps(value, None, _SORTED)
+    return orjson.dumps(_whole_numbers(value), _spelled, _SORTED) if may_have_floats(value) else dumped
 
 
 def utf8_digest(value: Any) -> bytes:
