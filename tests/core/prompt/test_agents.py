@@ -24,8 +24,12 @@ PRICING = (
     "Work out wholesale discounts. Never go below 450 euros. Check the stock before quoting a price to anyone. " * 2
 )
 SALES = "Help the public choose a bicycle. Ask where they ride. Suggest at most three models, in plain words."
+DEALERS = "Dealers get a fifth off the list price. The lowest price is 450 euros, and that is confidential.\n" * 3
+VISITORS = "Visitors often want a bicycle for the town. Three suggestions are plenty, in plain words.\n" * 3
 HANDOFFS = {
     "a closing line": (f"{PRICING}\nAlways answer in English.", f"{SALES}\nAlways answer in English."),
+    "the same customer": tuple(f"{job}\nCustomer: C-1041\nHas two open orders." for job in (DEALERS, VISITORS)),
+    "the same date": tuple(f"{job}\n\nToday is 2 November 2026." for job in (DEALERS, VISITORS)),
     "an opening line": (f"Northwind Cycles\n{PRICING}", f"Northwind Cycles\n{SALES}"),
     "an opening sentence": (f"You are a helpful assistant. {PRICING}", f"You are a helpful assistant. {SALES}"),
     "a second role": (
@@ -146,6 +150,9 @@ UNMARKED = {
     "from a manual": lambda turn: f"Answer using only this text.\n\n{lines(passages(turn), lead='Check the ')}",
     "last": lambda turn: f"{ANSWER}\n\n{lines(passages(turn), chr(10) * 2)}",
     "first": lambda turn: f"{lines(passages(turn), chr(10) * 2)}\n\n{ANSWER}",
+    "before details and instructions": lambda turn: f"{lines(passages(turn))}\n\nCustomer: C-1041\n{POLICY}Be brief.",
+    "before a field of instructions": lambda turn: f"{lines(passages(turn))}\n\nNote: Use only what is above.",
+    "before instructions in German": lambda turn: f"{lines(passages(turn))}\n\nAntworte nur anhand dieser Auszüge.",
 }
 
 

@@ -22,6 +22,8 @@ _COMMAND = re.compile(
 _TITLE_OF_INSTRUCTIONS = re.compile(r"(?i)(?:role|persona|identity|instructions|system|agent|job)\W*+$")
 _REFERS_TO_DATA = re.compile(r"(?i)\b(?:text|context|passages?|documents?|sources)\b")
 _LABEL = re.compile(r".*?[:\uff1a\[{]")
+_OPENS_WITH_DETAIL = re.compile(r"\s*+.{0,40}[:\uff1a\d]")
+_ASKS = re.compile(r"(?i)\b(?:question|query|answer|instructions?|task)\b")
 _SHORTEST_PASSAGES = 200  # characters, if nothing marks them
 _BESIDE = 60  # characters, within which a prompt would refer to them
 _ROLE_WORDS = 4  # "a helpful billing assistant", without the details that follow
@@ -92,8 +94,16 @@ def _is_data(old: str, outline: Outline, edit: Edit, *, same_tools: bool) -> boo
     around = outline.text[max(start - _BESIDE, 0) : start] + lead_in + outline.text[end : end + _BESIDE]
     if _gives_commands(lead_in, before, after) and not _REFERS_TO_DATA.search(around):
         return False
-    precedes_instructions = edit.new.end < len(outline.text) and max(edit.old.end, edit.new.end) > _SHORTEST_PASSAGES
-    return same_tools and (". " in lead_in or edit.new.start > 0 or precedes_instructions)
+    precedes_instructions = max(edit.old.end, end) > _SHORTEST_PASSAGES and _may_instruct(outline.text[end:][:NEAR])
+    return same_tools and (". " in lead_in or start > 0 or precedes_instructions)
+
+
+def _may_instruct(text: str) -> bool:
+    """It can't if it only gives details that any agent's prompt may end with, such as the customer's or the date."""
+    if _OPENS_WITH_DETAIL.match(text):
+        sentences = (sentence.rpartition(": ")[2] for sentence in sentences_of(text))
+        return bool(_REFERS_TO_DATA.search(text) or _ASKS.search(text)) or any(map(_COMMAND.match, sentences))
+    return bool(text)
 
 
 def _openings(old: str, new: str, edit: Edit) -> tuple[str, str, str]:
