@@ -4,7 +4,6 @@ import os
 
 from ..figures import Figure, Target
 from ..frameworks import FRAMEWORKS
-from . import random_mix
 from .stories import STORIES
 from .world import World
 
@@ -47,12 +46,3 @@ def run(tiny):
         for framework in FRAMEWORKS:
             if only in (None, framework.NAME):
                 yield compare(framework, name, tiny)
-
-
-def random_outcomes(count, *, tiny=False):
-    """Stock's bill over ours, and the number of requests."""
-    for seed in range(1_000 * FIRST_SEED, 1_000 * FIRST_SEED + count):
-        framework = FRAMEWORKS[seed % 2]
-        stock, _ = best_stock(framework, random_mix.story, seed, tiny=tiny)
-        ours = play(framework, random_mix.story, seed, tiny=tiny)
-        yield stock / ours.bill, len(ours.api.requests)

@@ -19,7 +19,8 @@ def traits(random):
     }
 
 
-def story(world):
+def story(world, requests=1):
+    """More users with the same traits follow the first ones, until there have been this many requests."""
     draw, has = world.random, traits(world.random)
     prompts = [workload.prose(name, has["prompt"]) if has["prompt"] else "" for name in ("one", "two")]
     turns = has["turns"] if has["users"] * has["turns"] > 3 else 8
@@ -28,7 +29,7 @@ def story(world):
     def talk(_):
         details = f"\nCustomer: C-{draw.randrange(10**8)}\n{world.text(80)}" if has["personal"] else ""
         messages, length = [], world.size(draw.randint(-(-turns // 2), turns))
-        yield draw.uniform(0, has["period"])
+        yield world.now + draw.uniform(0, has["period"])
         for turn in range(length):
             prompt, tools = prompts[turn % 2 if has["change"] == "agents" else 0] + details, TOOLS[: has["tools"]]
             if has["change"] == "clock":
@@ -44,4 +45,5 @@ def story(world):
                 messages[:] = map(world.framework.text_only, messages)
             yield world.now + has["pause"] * draw.lognormvariate(0, 0.8)
 
-    world.interleave(map(talk, range(world.size(users))))
+    while len(world.api.requests) < requests:
+        world.interleave(map(talk, range(world.size(users))))
