@@ -261,3 +261,65 @@ def test_questions_on_one_document_share_it(api):
         chat.messages = []
         chat.ask([text(LONG_PROMPT), text(f"Question {number}?")])
     assert [read(seen) > 5_000 for seen in api.requests[2:]] == [True] * 4
+
+
+def test_quick_tool_steps_dont_hide_the_pauses_that_a_new_conversation_can_expect(world):
+    for pauses in ((120, 720, 60, 1_000, 0), (900, 0)):
+        messages = []
+        for pause in pauses:
+            world.turn(messages, RULES, TOOLS, steps=3)
+            world.wait_until(world.now + pause)
+    assert_each_reads_the_last(world.api.requests[-8:])
+    assert world.api.last.thinking_kept == 7
+
+
+def test_an_agent_whose_user_stays_away_for_hours_still_caches_each_tool_loop(world):
+    messages = []
+    for _ in range(5):
+        world.turn(messages, RULES, TOOLS, steps=2)
+        world.wait_until(world.now + 9_000)
+        assert_each_reads_the_last(world.api.requests[-3:])
+    assert not any(written(seen, "1h") for seen in world.api.requests)
+
+
+def test_a_rare_tool_loop_is_cached_once_it_is_under_way(world):
+    for steps in (*[0] * 30, 5):
+        world.turn([], RULES, TOOLS, steps=steps)
+    assert_each_reads_the_last(world.api.requests[-5:])
+
+
+def test_a_start_that_is_first_shared_after_a_pause_is_written_for_an_hour(world):
+    for number in range(3):
+        world.turn([], f"{LONG_PROMPT}\nCustomer: C-{number}")
+        world.wait_until(world.now + 600)
+    assert read(world.api.last) >= 5_000
+
+
+def test_the_last_request_of_conversations_that_always_end_there_stops_being_written(world):
+    for _ in range(40):
+        messages = []
+        for _ in range(2):
+            world.turn(messages, RULES, question=1_000)
+    first, last = world.api.requests[-2:]
+    assert (read(last), last.usage["cache_creation_input_tokens"]) == (first.input_tokens, 0)
+
+
+def test_where_only_text_is_stored_questions_are_kept_for_an_hour_and_tool_steps_are_not(world):
+    messages = []
+    for _ in range(5):
+        world.turn(messages, RULES, TOOLS, steps=2)
+        messages[:] = map(world.framework.text_only, messages)
+        world.wait_until(world.now + 900)
+    requests = world.api.requests[3:]
+    assert_each_reads_the_last(requests[::3])
+    assert [bool(written(seen, "1h")) for seen in requests[3:]] == [True, False, False] * 3
+    assert [seen.thinking_kept for seen in requests] == [0, 1, 2] * 4
+
+
+def test_agents_whose_prompts_end_with_the_same_details_each_find_their_own_entry(world):
+    messages = []
+    for prompt in (LONG_PROMPT, stories.OTHER_PROMPT) * 3:
+        world.turn(messages, f"{prompt}\nCustomer: C-1041", TOOLS)
+    for first in (0, 1):
+        assert_each_reads_the_last(world.api.requests[first::2])
+    assert [seen.thinking_kept for seen in world.api.requests] == [0, 0, 1, 1, 2, 2]

@@ -154,7 +154,7 @@ class Visit(NamedTuple):
     start: int  # a checksum of its tools and prompt
     lifetime: int  # of the entry at its end, in seconds; 0 if there is none
     cached_tokens: int = 0
-    streak: int = 0  # how many requests in a row have extended the one before, or if negative haven't
+    streak: int = 0  # how many questions in a row have extended the request before, or if negative haven't
     paused: int = 0  # the conversation has had a pause that only an entry for an hour outlasts
     cleared: int = 0  # a bit each for whether the API cleared old tool results, and old thinking
     splits: Sequence[int] = ()  # where `system` was split into blocks

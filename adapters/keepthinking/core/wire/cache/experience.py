@@ -1,7 +1,11 @@
-"""How often requests of some kind have had their content sent again, and so whether to cache the next."""
+"""How often requests of some kind have had their content sent again, and so whether to cache the next.
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple, cast
+A question is followed by some tool steps, which come at once. Then its conversation goes on or doesn't, after a gap
+that both lifetimes outlast, or only the long one, or neither. The best lifetime costs the least over all of that.
+"""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from ...api.usage import CACHE_READ, CACHE_WRITE, CACHE_WRITE_FOR_AN_HOUR
 from .markers import LONG, SHORT
@@ -9,16 +13,32 @@ from .starts import Start
 from .traffic import Odds, Sighting, Traffic
 from .visits import Previous
 
-_WRITE = {SHORT: CACHE_WRITE, LONG: CACHE_WRITE_FOR_AN_HOUR}
-_START_GUESS = Odds(1, 0.5)  # worth one gap: a start is as likely to come back soon as too late
-_ENOUGH = 2  # requests, for a prompt's own odds to count
-
 
 class Guess(NamedTuple):
-    """The chance that a request's content is sent again before any experience, and how many requests that is worth."""
+    """How many times a request's content is sent again, before any experience, and how many requests that is worth."""
 
-    chance: float
+    times: float
     weight: float
+
+
+LONGEST_STREAK = 2
+_GUESSES: dict[Hashable, Guess] = {
+    # By how many questions in a row have extended the request before, or if negative haven't. 0 opens a conversation.
+    -2: Guess(0.1, 1),
+    -1: Guess(0.7, 1),
+    0: Guess(0.7, 2),
+    1: Guess(0.85, 6),
+    2: Guess(0.75, 8),
+    "start": Guess(1, 1),  # one that has not been seen before
+    "steps": Guess(0.3, 1),  # of a tool loop, for each question
+}
+_AGENT_OPENS = Guess(0.8, 4)  # less often a one-off call than a request without tools is
+_GAP_GUESS = Odds(1, 0.5, 0.1)  # worth one gap
+_START_GAP_GUESS = Odds(0.5, 0.2, 0.05)
+_START_RETURNS = 0.95  # once it has been seen twice
+_MOST_LIKELY = 0.85  # that a conversation goes on, since a process sees many begin before it sees one end
+_UNLIKELY = 0.2
+_ENOUGH = 4  # requests, for a prompt's own odds to count
 
 
 class Experience(NamedTuple):
@@ -27,60 +47,98 @@ class Experience(NamedTuple):
     traffic: Traffic
     family: int
     previous: Previous | None
+    may_loop: bool  # tool steps may follow this request, and extend it
 
     def _odds(self, kind: Hashable) -> Odds:
         own = self.traffic.odds((self.family, kind))
         return own if own.total >= _ENOUGH else self.traffic.odds((None, kind))
 
-    def _gaps(self) -> Odds:
-        """Between a conversation's requests. This one's own count too, because a new worker has seen no others."""
-        gaps, visit = self._odds("gaps"), self.previous and self.previous.visit
-        own = [_gap(self.previous.age)] if self.previous and visit else [Odds(1, 1)] * (gaps.total < 1)
-        own += [Odds(1, 0, 1)] if visit and visit.paused else []
-        return Odds(*map(sum, zip(gaps, *own, strict=True)))
+    def _times(self, kind: Hashable) -> float:
+        odds, guess = self._odds(kind), _AGENT_OPENS if kind == 0 and self.may_loop else _GUESSES[kind]
+        return (odds.soon + guess.times * guess.weight) / (odds.total + guess.weight)
 
-    def lifetime(self, kind: Hashable, guess: Guess, choices: Sequence[int] = (SHORT, LONG), new: float = 0) -> int:
-        """The one that saves the most on the next request, or 0 if none is likely to save anything.
+    @property
+    def _steps(self) -> float:
+        """A loop that is under way may well go on, however rare loops are."""
+        return max(self._times("steps"), 0.5 * self._is_step) if self.may_loop else 0
 
-        `new` is the share of that request that is likely to be new, and so written at the same price.
-        """
-        odds = self._odds(kind)
-        returns = min((odds.soon + odds.after_pause + guess.chance * guess.weight) / (odds.total + guess.weight), 1)
-        return _cheapest(self._gaps(), returns, choices, new)
+    @property
+    def _is_step(self) -> bool:
+        return self.previous is not None and self.previous.is_step
 
-    def lifetime_of_start(self, start: Start) -> int:
-        return _cheapest(self._gaps_of(start).plus(_START_GUESS))
+    @property
+    def _own_gaps(self) -> list[Odds]:
+        previous = self.previous
+        return [_gap(previous.age, self._odds("gaps"))] if previous and previous.visit and not previous.is_step else []
 
-    def _gaps_of(self, start: Start) -> Odds:
-        return start.seen.gaps.plus(_gap(self.traffic.now - start.seen.time)) if start.seen else Odds()
+    def _lifetime(self, returns: float, goes_on: float) -> int:
+        """This conversation's gap counts beside the process's, because a new worker has seen no others."""
+        gaps = Odds(*map(sum, zip(_GAP_GUESS, self._odds("gaps"), *self._own_gaps, strict=True)))
+        return _cheapest(gaps, self._steps, min(returns, 1), min(goes_on, _MOST_LIKELY))
+
+    def lifetime_of_end(self, streak: int) -> int:
+        previous, returns = self.previous, self._times(streak)
+        if self._is_step and self.traffic.fact((self.family, "drops loops")):
+            returns = 0
+        if previous and previous.visit and previous.is_cached and returns > _UNLIKELY:
+            # A short entry is no start for a long one, so all would be written again; and a short one ends a long one.
+            return previous.visit.lifetime
+        return self._lifetime(returns, self._times(min(max(streak, 0) + 1, LONGEST_STREAK)))
+
+    def lifetime_of_new_start(self) -> int:
+        return self._lifetime(self._times("start"), self._times(1))
+
+    def lifetime_of_shared(self, start: Start) -> int:
+        """One that has only now been found to be shared has come as often as its family."""
+        gaps = self._gaps_since(start.seen or self.traffic.fact((self.family, "seen")))
+        return _cheapest(gaps.plus(_START_GAP_GUESS), self._steps, _START_RETURNS, _START_RETURNS)
+
+    def _gaps_since(self, seen: Sighting | None) -> Odds:
+        if seen is None or self._is_step:
+            return seen.gaps if seen else Odds()
+        return seen.gaps.plus(_gap(self.traffic.now - seen.time, seen.gaps))
 
     def outcomes(self, streak: int, shared: list[Start]) -> list[tuple[Hashable, Odds]]:
-        previous, found = self.previous, [(cast(Hashable, streak), Odds(total=1))]
-        if previous and previous.visit:
-            found.append(("gaps", _gap(previous.age)))
-        if previous and previous.extended:
-            found.append((previous.visit.streak if previous.visit else int(previous.reply_at > 1), Odds(soon=1)))
-        for start in [start for start in shared if not start.blocks_after][-1:]:
-            if start.seen is None:
-                found.append(("start", Odds(total=1)))
-            elif not start.seen.gaps.total and self.traffic.now - start.seen.time < LONG:
-                found.append(("start", Odds(soon=1)))
+        is_step = self.previous and self.previous.extended and self.previous.is_step
+        found = [("steps", Odds(soon=1))] if is_step else self._outcomes_of_question(streak, shared)
         return [((family, kind), odds) for kind, odds in found for family in (self.family, None)]
 
-    def sightings(self, shared: list[Start]) -> dict[Hashable, Sighting]:
-        return {start.key: Sighting(self.traffic.now, self._gaps_of(start), start.blocks_after) for start in shared}
+    def _outcomes_of_question(self, streak: int, shared: list[Start]) -> Iterator[tuple[Hashable, Odds]]:
+        yield streak, Odds(total=1)
+        yield "steps", Odds(total=self.may_loop)
+        yield from (("gaps", gap) for gap in self._own_gaps)
+        if (previous := self.previous) and previous.extended:
+            yield previous.visit.streak if previous.visit else int(previous.reply_at > 1), Odds(soon=1)
+        for start in [start for start in shared if not start.blocks_after][-1:]:
+            if start.seen is None:
+                yield "start", Odds(total=1)
+            elif not start.seen.gaps.total and self.traffic.now - start.seen.time < LONG:
+                yield "start", Odds(soon=1)
+
+    def facts(self, shared: list[Start]) -> dict[Hashable, Sighting | bool]:
+        now, seen = self.traffic.now, (self.family, "seen")
+        found: dict[Hashable, Sighting | bool] = {seen: Sighting(now, self._gaps_since(self.traffic.fact(seen)), 0)}
+        if self.previous and self.previous.loop_dropped is not None:
+            found[self.family, "drops loops"] = self.previous.loop_dropped
+        return found | {start.key: Sighting(now, self._gaps_since(start.seen), start.blocks_after) for start in shared}
 
 
-def _cheapest(gaps: Odds, returns: float = 1, choices: Sequence[int] = (SHORT, LONG), new: float = 0) -> int:
-    """`returns` is the chance that the content is sent again at all."""
-    in_time = {SHORT: gaps.soon / gaps.total, LONG: (gaps.soon + gaps.after_pause) / gaps.total}
-    savings = {0: 0.0}
-    for choice in choices:
-        chance = returns * in_time[choice]
-        premium = _WRITE[choice] - 1
-        savings[choice] = chance * ((1 - new) * (1 - CACHE_READ) - new * premium) - (1 - chance) * premium
-    return max(savings, key=savings.__getitem__)
+def _cheapest(gaps: Odds, steps: float, returns: float, goes_on: float) -> int:
+    """`returns` is the chance that a later question sends the content again, and `goes_on` that each further one does.
+
+    The costs are of one token, until it is sent for the last time or a gap outlasts any entry.
+    """
+    soon, paused = (goes_on * count / gaps.total for count in (gaps.soon, gaps.after_pause))
+    again, read = soon + paused, CACHE_READ * (1 + steps)
+    now = {0: 1 + steps, SHORT: CACHE_WRITE + CACHE_READ * steps, LONG: CACHE_WRITE_FOR_AN_HOUR + CACHE_READ * steps}
+    following = {0: again * now[0], SHORT: soon * read + paused * now[SHORT], LONG: again * read}
+    # A later question that finds no entry can choose again.
+    afresh = min(now[choice] + following[choice] / (1 - again) for choice in now)
+    later = {0: again * afresh, SHORT: (soon * read + paused * afresh) / (1 - soon), LONG: again * read / (1 - again)}
+    return min(now, key=lambda choice: now[choice] + returns / goes_on * later[choice])
 
 
-def _gap(seconds: float) -> Odds:
-    return Odds(1, seconds < SHORT, SHORT <= seconds < LONG)
+def _gap(seconds: float, known: Odds) -> Odds:
+    """Gaps vary, so one of four minutes is some evidence of gaps of six, until enough are `known`."""
+    soon, in_time = (1 / (1 + (seconds / lifetime) ** (2 + 0.3 * known.total)) for lifetime in (SHORT, LONG))
+    return Odds(1, soon, in_time - soon)

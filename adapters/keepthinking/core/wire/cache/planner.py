@@ -8,7 +8,6 @@ marker pays only where the same content will be sent again in time. In order of 
 3. the starts that conversations share.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 from ...api.content import Json, as_blocks
@@ -17,7 +16,7 @@ from ...plan.plan import Plan
 from ...records.record import CLOCK_WRAPS, Position, Visit
 from ..messages import Wire
 from . import markers, starts
-from .experience import Experience, Guess
+from .experience import LONGEST_STREAK, Experience
 from .fitting import fitted
 from .markers import END, LONG, SHORT, Spot
 from .starts import Start
@@ -27,9 +26,6 @@ from .visits import RESULTS, Previous, previous_of
 _LOOK_BACK = 20
 _LOSES_RECORDS = "loses records"
 _CHOSEN = {"5m": SHORT, "1h": LONG}
-_GUESSES = {-2: Guess(0.1, 1), -1: Guess(0.8, 2), 0: Guess(0.5, 1), 1: Guess(0.95, 8), 2: Guess(0.98, 16)}
-"""By how many requests in a row have extended the one before, or if negative haven't. 0 opens a conversation."""
-_AGENT_OPENS = Guess(1, 3)
 
 
 class Caching(NamedTuple):
@@ -62,7 +58,8 @@ def plan_cache(
     if previous is None and params["messages"] and not wire.origins:
         shared += starts.starts_in_message(params["messages"][0], prompt_key, traffic)
 
-    experience = Experience(traffic, starts.checksum(system[0]["text"][:64] if system else ""), previous)
+    family = starts.checksum(system[0]["text"][:64] if system else "")
+    experience = Experience(traffic, family, previous, _may_loop(plan, previous))
     streak, paused, chosen = _streak(previous), bool(previous and previous.has_paused), _CHOSEN.get(str(option), 0)
     lifetime = chosen or _lifetime_of_end(plan, experience, streak)
     wanted: dict[Spot, int] = {}
@@ -74,30 +71,31 @@ def plan_cache(
     params, end = fitted(plan, params, wanted, option)
 
     visit = Visit(int(traffic.now) % CLOCK_WRAPS, start, end, 0, streak, int(paused), 0, list(splits or ()))
-    facts = experience.sightings(shared) | {_LOSES_RECORDS: loses_records}
+    facts = experience.facts(shared) | {_LOSES_RECORDS: loses_records}
     lesson = Lesson(experience.outcomes(streak, shared), facts, {tools[0]: prompts} if prompts else {})
     return Caching(params, visit, previous if option or end else None, lesson)
+
+
+def _may_loop(plan: Plan, previous: Previous | None) -> bool:
+    """Not if the call is forced, as for structured output, or if the last step already began afresh."""
+    began_afresh = previous is not None and previous.is_step and not previous.extended
+    return bool(plan.desired.tools) and not forced_choice(plan.desired.params) and not began_afresh
 
 
 def _streak(previous: Previous | None) -> int:
     if previous is None or previous.visit is None:
         return int(previous is not None)
+    if previous.extended and previous.is_step:
+        return previous.visit.streak
     if previous.extended:
-        return min(max(previous.visit.streak, 0) + 1, max(_GUESSES))
-    return max(min(previous.visit.streak, 0) - 1, min(_GUESSES))
+        return min(max(previous.visit.streak, 0) + 1, LONGEST_STREAK)
+    return max(min(previous.visit.streak, 0) - 1, -LONGEST_STREAK)
 
 
 def _lifetime_of_end(plan: Plan, experience: Experience, streak: int) -> int:
     if plan.desired.options.passages and not any(text.parts for text in plan.delivered.texts.values()):
         return 0  # the next request's prompt will have others
-    forces_call = forced_choice(plan.desired.params)  # as for structured output
-    guess = _AGENT_OPENS if streak == 0 and plan.desired.tools and not forces_call else _GUESSES[streak]
-    best = partial(experience.lifetime, streak, guess, new=2 / (plan.history.end - plan.history.start + 8))
-    previous = experience.previous
-    if previous and previous.visit and previous.is_cached:
-        # A short entry is no start for a long one, so all would be written again; and a short one would end a long one.
-        return best([previous.visit.lifetime]) or best([SHORT])
-    return best()
+    return experience.lifetime_of_end(streak)
 
 
 def _for_summary(plan: Plan, messages: list[Json], cut: Position | None, start: int, now: float) -> dict[Spot, int]:
@@ -151,13 +149,13 @@ def _on_starts(shared: list[Start], experience: Experience, end: int, chosen: in
     in_prompt = [start for start in shared if not start.blocks_after]
     in_message = [start for start in shared if start.blocks_after and start.seen][-1:]
     for start in reversed(in_prompt + in_message):
-        if start.seen and (lifetime := chosen or experience.lifetime_of_start(start) or end):
+        if start.seen and (lifetime := chosen or experience.lifetime_of_shared(start) or end):
             # If the message has grown, mark the place that the next one will share with it.
             grown = [other.spot for other in shared if other.blocks_after == start.seen.blocks_after > 0]
             wanted |= dict.fromkeys([start.spot, *grown], lifetime)
-    new = chosen or end or experience.lifetime("start", Guess(1, 1))
+    new = chosen or end or experience.lifetime_of_new_start()
     for start in reversed(in_prompt):
         is_split = start is not in_prompt[-1] and start.spot.section == markers.SYSTEM
-        if not start.seen and (new or is_split):
-            wanted[start.spot] = new or SHORT
+        if not start.seen and (lifetime := chosen or (is_split and experience.lifetime_of_shared(start)) or new):
+            wanted[start.spot] = lifetime
     return wanted

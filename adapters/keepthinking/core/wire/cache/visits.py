@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...api import usage
 from ...api.blocks import flattened, is_summary
 from ...api.content import Json
-from ...history.history import History
+from ...history.history import History, positions
 from ...history.turn import Turn
 from ...plan.plan import Plan
 from ...records.record import Position, Record, Visit
@@ -22,6 +22,8 @@ class Previous(NamedTuple):
     reply_at: Position
     extended: bool  # this request is that one and more
     age: float
+    is_step: bool = False  # this request follows it in a tool loop, without a pause
+    loop_dropped: bool | None = None  # if a tool loop has just ended, whether this request extends only its opening
 
     @property
     def is_cached(self) -> bool:
@@ -55,6 +57,23 @@ def previous_of(plan: Plan, start: int, traffic: Traffic) -> Previous | None:
     history = plan.history
     if (at := history.last_reply_at) is None:
         return None
+    last = _request_for(at, plan, start, traffic)
+    if not history.turn(at - 1).results or not history.questions_since(at):
+        return last
+    if not last.extended and not plan.thinking.read:
+        # An application that stores only text drops a tool loop's thinking afterwards. Its opening request had none.
+        opened = next((p for p in reversed(positions(history.first + 1, at)) if _opens_a_loop(history, p)), at)
+        if (first := _request_for(opened, plan, start, traffic)).visit and first.extended:
+            return first._replace(loop_dropped=True)
+    return last._replace(loop_dropped=False) if last.visit else last
+
+
+def _opens_a_loop(history: History, at: Position) -> bool:
+    return history.turn(at).role == "assistant" and not history.turn(at - 1).results
+
+
+def _request_for(at: Position, plan: Plan, start: int, traffic: Traffic) -> Previous:
+    history = plan.history
     latest = history.latest if history.latest and history.latest.record.visit else None
     known: Record | Remembered
     if (not latest or latest.position != at) and (mine := remembered(history, at, plan.desired.options.scope, traffic)):
@@ -70,7 +89,8 @@ def previous_of(plan: Plan, start: int, traffic: Traffic) -> Previous | None:
     newly_cleared = visit.cleared & (RESULTS if history.turn(at).calls else THINKING)
     same_history = known.history_digest == history.digest(at) and same_thinking and not newly_cleared
     same_summary = not plan.concessions.summary and not plan.concessions.retired
-    return Previous(visit, at, same_history and same_summary and visit.start == start, visit.age(traffic.now))
+    extended, age = same_history and same_summary and visit.start == start, visit.age(traffic.now)
+    return Previous(visit, at, extended, age, is_step=age < SHORT and not history.questions_since(at))
 
 
 def _cleared(response: Json) -> int:
