@@ -1,6 +1,5 @@
 """Digests and states are stored, so a quicker way to work them out must give the same."""
 
-import json
 import re
 from hashlib import sha256
 
@@ -8,7 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from keepthinking.core.records.digests import digest, encode, utf8_digest
+from keepthinking.core.records.digests import digest, encode, message_digest, quick_digest
 from keepthinking.core.records.record import Record, Update
 from keepthinking.core.seal import Key, Sealer
 
@@ -33,15 +32,13 @@ def test_a_digest_is_that_of_the_standard_encoding(value):
 @example([float("nan")])
 @example(["\ud800"])
 @example([2**70])
-def test_a_messages_digest_is_that_of_the_same_json_in_utf8(value):
-    """So it doesn't depend on the version of orjson."""
+def test_a_messages_digest_doesnt_depend_on_orjson(value):
     try:
-        made = utf8_digest(value)
+        quick = quick_digest(value)
     except TypeError:
         assert re.search(r"NaN|Infinity|\d{19}|\\ud[89a-f]", encode(value))
     else:
-        spelled = json.dumps(json.loads(encode(value)), ensure_ascii=False, separators=(",", ":"))
-        assert made == sha256(spelled.encode()).digest()
+        assert quick == message_digest(value)
 
 
 @pytest.mark.parametrize("system", ["Be brief.", "簡潔に。", "Half an emoji: \ud83d", 2**70])

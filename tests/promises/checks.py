@@ -49,7 +49,6 @@ class Checks:
         self.agents_are_apart = True  # each one's calls can be told from the others' by its prompt
         self.was_pruned = self.has_handed_over = self.reworded = self.has_lost_text = False
         self.last_agent, self.last_prompt, self.step_changes = self.agent, None, 0
-        self.last_model = None
         self.total_losses = 0  # calls that lost all their thinking; a trimmed history counts for three
         self.written_with = {}  # by a summary's first words or a signature, the markers that were there for good
         self.made_by = {}  # by signature
@@ -113,7 +112,7 @@ class Checks:
             self.excuse_the_others()  # it may have been taken for an agent whose prompt wasn't stored
         self.agents_are_apart &= bool(agent.alive)  # or nothing is stored to know it by
         self.has_handed_over |= "handoff" in outcome.report.changes
-        self.last_agent, self.last_prompt, self.last_model = agent, agent.prompt, seen.model
+        self.last_agent, self.last_prompt = agent, agent.prompt
 
     def with_summaries(self, words, outcome):
         """The markers in these words, and those that a summary among them could quote, unless it is now content."""
@@ -129,8 +128,6 @@ class Checks:
             allowed = current | self.left_readable
             if request is not outcome.seen:
                 self.written_with |= dict.fromkeys(SUMMARY.findall(json.dumps(request.response)), readable)
-            if self.prunes and outcome.report.compacted:  # the summary is about to be content
-                readable = markers(request.text) if request is outcome.seen else markers(without_turn_scoped(request))
             if outcome.is_paused:  # a reminder lasts until a user message
                 allowed |= markers(" ".join(re.findall(r"Note: \w+", request.text))) - markers(
                     without_turn_scoped(request)
@@ -183,9 +180,6 @@ class Checks:
         # A summary can't be written without the last changing part in view, and a pause doesn't clear one.
         summarises = report.compacted or len(outcome.requests) > 1
         in_the_way = (summarises or outcome.is_paused) and (self.has_lost_text or self.reminder)
-        # Some models get system messages as part of the prompt. On leaving it, they count as removed.
-        left_the_prompt = self.last_model in UNBOUND and seen.model != self.last_model and self.own_messages()[0]
-        in_the_way = in_the_way or left_the_prompt
         # Where no message can be cleared, a removal may be a fresh start though no thinking has seen the text.
         starts_afresh = not self.clears and not agent.lasting <= current
         saw_it = any(map(saw_removed, signatures(replies) - sent))

@@ -8,6 +8,7 @@ import pytest
 from keepthinking import ThinkingLostWarning
 from keepthinking.testing import Reply, call
 from tests.chats import RULES, assert_sees_current, is_for_a_reply
+from tests.promises.pruning import Pruner
 
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 _USE = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "x"}}
@@ -56,3 +57,16 @@ def remind(chat, words, **arguments):
     report = chat.step(**arguments)
     del chat.messages[-2]
     return report
+
+
+def ask_and_prune(chat):
+    chat.messages.append(chat.user("Go on. " + "word " * 100))
+
+    def send(messages):
+        stored, chat.messages = chat.messages, list(messages)
+        chat.step()
+        reply, chat.messages = chat.messages[-1], stored
+        return reply
+
+    chat.messages = Pruner().call(chat, send)
+    assert_sees_current(chat)

@@ -1,6 +1,7 @@
 """Removed text stays gone through summaries, pruning, pauses, other models, gateways and the first record format."""
 
 import json
+import re
 
 import pytest
 from llama_index.core.llms import ChatMessage
@@ -12,6 +13,7 @@ from tests.behaviour.prompts.stories import (
     PAUSE,
     RESUMED,
     SEARCH,
+    ask_and_prune,
     is_sent,
     kept,
     losing,
@@ -22,7 +24,6 @@ from tests.behaviour.prompts.stories import (
 )  # fmt: skip
 from tests.chats import RULES, LangChainChat, LlamaIndexChat, assert_sees_current, tool
 from tests.formats.make import FOLDER
-from tests.promises.pruning import Pruner
 from tests.waits import wait_for_jobs
 
 SOON = Compaction(("messages", 7), keep=("messages", 2))
@@ -274,6 +275,22 @@ def test_a_summary_stays_when_a_model_takes_the_system_messages_in_its_prompt(st
     assert ("Be brief." in api.last.system, "Hello." in api.last.text, api.failed) == (True, False, [])
 
 
+def test_and_when_the_next_model_takes_them_as_messages_again(start, api):
+    chat = start(model="claude-sonnet-5", compaction=SOON)
+    chat.messages += [chat.user("Hello."), chat.system("The card is SECRET1.")]
+    chat.step()
+    api.script_compaction("They spoke of SECRET1.")
+    for _ in range(3):
+        chat.ask()
+    chat.reconfigure(model="claude-opus-5-6", compaction=None)
+    turn(chat)
+    assert (kept(api), "They spoke of SECRET1." in api.last.text) == ([0, 1, 2, 1, 2], True)
+    del chat.messages[1]
+    with losing():
+        turn(chat)
+    assert not is_sent("SECRET1", api.last)
+
+
 def test_a_summary_is_written_without_the_changing_part(start, api):
     chat = with_a_changing_part(start(compaction=SOON))
     chat.ask()
@@ -321,27 +338,25 @@ def test_a_threshold_summary_that_saw_removed_text_is_retired(start, api):
     assert (is_sent(summary, api.last), api.last.thinking_kept, api.failed) == (False, 1, [])
 
 
-def ask_and_prune(chat):
-    chat.messages.append(chat.user("Go on. " + "word " * 100))
-
-    def send(messages):
-        stored, chat.messages = chat.messages, list(messages)
-        chat.step()
-        reply, chat.messages = chat.messages[-1], stored
-        return reply
-
-    chat.messages = Pruner().call(chat, send)
-    assert_sees_current(chat)
-
-
-def test_pruning_keeps_the_thinking_behind_changing_parts(chat, api):
+@pytest.mark.filterwarnings("ignore::keepthinking.ThinkingLostWarning")
+def test_a_summary_for_pruning_reads_no_passage_that_has_left(chat, api):
     with_a_changing_part(chat)
     for number in range(18):
-        chat.prompt = with_passages(["ALPHA1", "BRAVO2", "BRAVO2", "CHARLIE3"][number % 4])
+        first, name = len(api.requests), ["ALPHA1", "BRAVO2", "BRAVO2", "CHARLIE3"][number % 4]
+        chat.prompt = with_passages(name)
         ask_and_prune(chat)
         chat.save_and_load()
-        assert api.last.text.count(" says: ") == 1
-    assert (len(summaries(api)) >= 3, min(kept(api)[2:]), api.failed, len(chat.messages) < 12) == (True, 1, [], True)
+        assert {found for seen in api.requests[first:] for found in re.findall(r"(\w+) says: ", seen.text)} == {name}
+        assert len(api.requests) > first + 1 or api.last.thinking_kept == kept(api)[-2] + 1
+    assert (len(summaries(api)) >= 3, api.failed, len(chat.messages) < 12) == (True, [], True)
+
+
+def test_pruning_keeps_the_thinking_behind_a_changing_part_that_is_still_current(chat, api):
+    with_a_changing_part(chat)
+    for _ in range(8):
+        ask_and_prune(chat)
+        chat.save_and_load()
+    assert (len(summaries(api)) >= 2, min(kept(api)[2:]), api.failed) == (True, 1, [])
 
 
 def test_pruning_keeps_thinking_that_the_api_has_accepted_without_its_record(api):

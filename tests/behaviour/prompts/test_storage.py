@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import langchain_anthropic
 import pytest
@@ -52,6 +52,15 @@ def test_a_sliding_window_stops_storing_the_prompt_and_builds_up_again_when_it_s
     chat.prompt += "Today is Tuesday."
     turn(chat)
     assert (kept(api)[-2:], api.failed) == ([1, 2], [])
+
+
+def test_one_trim_is_no_sliding_window(chat, api):
+    for minute in range(6):
+        chat.prompt = f"{RULES}The time is 10:0{minute}."
+        del chat.messages[: 2 * (minute == 3)]
+        with losing("history_trimmed") if minute == 3 else nullcontext():
+            turn(chat)
+    assert kept(api) == [0, 1, 2, 0, 1, 2]
 
 
 def test_a_change_while_the_prompt_isnt_stored_is_named_and_fails_no_request(chat, api):

@@ -8,6 +8,7 @@ from ..history.history import SUMMARY_HEADING, MessageIndex, PastUpdate
 from ..plan.delivered import Caches, Summarised, replay
 from ..plan.plan import Plan
 from ..prompt.text import splices_between
+from ..records.digests import short
 from ..records.record import FROM_BASE, NO_UPDATE, TEXTS, Anchor, Appended, Position, Update
 from ..seal import Sealer
 
@@ -32,7 +33,10 @@ def pruning_of(plan: Plan, past: Sequence[PastUpdate], sealer: Sealer, caches: C
     stored_before_cut = {id_ for id_, (position, _) in history.versions.items() if position < summary.cut}
     versions = {m.target: m.content for m in kept if m.is_turn_scoped and m.target in stored_before_cut}
     merged = _merged([item.update for item in earlier], caches) if earlier else NO_UPDATE
-    anchor = Anchor(summary, summary.id, earlier[-1].state if earlier else "", merged, history.agent, versions)
+    covers = (
+        short(history.format_1_digests[summary.cut - history.first]) if summary.cut <= history.format_1_until else ""
+    )
+    anchor = Anchor(summary, summary.id, earlier[-1].state if earlier else "", merged, history.agent, versions, covers)
     return Pruning(history.index(summary.cut), SUMMARY_HEADING + summary.text, sealer.seal(anchor.dump()))
 
 

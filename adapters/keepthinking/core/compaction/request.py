@@ -13,7 +13,8 @@ from ..history.history import positions
 from ..plan.desired import Desired, has_app_text
 from ..plan.plan import Plan
 from ..policy import LONGEST_INSTRUCTIONS, Compaction, Summariser
-from ..records.record import TEXTS, Position, Seen
+from ..prompt.text import source_of
+from ..records.record import TEXTS, Appended, Position, Seen
 from ..wire.cache.traffic import Traffic
 from ..wire.request import Request, build
 
@@ -48,15 +49,14 @@ def asking(
     nothing_seen = history.retirable_summary is None or history.retirable_summary.saw == Seen()
     if private and history.summaries_were_retired and nothing_seen and not plan.thinking.needs_protection:
         # This prompt loses text, and with no thinking at stake the summary can do without it.
-        bare = dict.fromkeys(TEXTS, "")
-        plan = replan(replace(desired, system=None, memory_blocks=[], texts=bare, app_messages=(), can_clear=False))
+        bare = replace(desired, system=None, memory_blocks=[], texts=dict.fromkeys(TEXTS, ""), can_clear=False)
+        plan = replan(replace(bare, app_messages=(), joined=()))
     failures = plan.concessions.compacting.failures
     signed = _can_be_signed(plan, cut, has_instructions=bool(policy.instructions or failures))
     request, saw, keeps_thinking = build(plan, traffic, stop=cut), plan.seen(cut), True
-    messages, in_view = request.params["messages"], _turn_scoped_in_view(plan, cut) if signed else set()
-    will_be_content = desired.prunes and not history.summaries_were_retired
-    if not private or will_be_content or in_view <= desired.app_message_ids:
-        saw = saw._replace(turn_scoped=sorted(in_view.union(saw.turn_scoped)))
+    messages, in_view = request.params["messages"], _turn_scoped_in_view(plan, cut) if signed else []
+    if not private or all(_may_be_seen(message, plan) for message in in_view):
+        saw = saw._replace(turn_scoped=sorted({*saw.turn_scoped, *(message.target for message in in_view)}))
     elif messages[-1]["role"] == "assistant":
         messages.append({"role": "user", "content": "Go on."})  # which clears them
     else:
@@ -76,12 +76,21 @@ def _can_be_signed(plan: Plan, cut: Position, *, has_instructions: bool) -> bool
     return possible and (caps.summary_instructions or not has_instructions)
 
 
-def _turn_scoped_in_view(plan: Plan, cut: Position) -> set[str]:
-    """The ids of the application's texts that no user message has cleared by then."""
+def _turn_scoped_in_view(plan: Plan, cut: Position) -> list[Appended]:
+    """The application's texts that no user message has cleared by then."""
     history = plan.history
     last_user = max((at for at in positions(history.start, cut) if history.turn(at).role == "user"), default=cut)
     messages = [message for at, items in plan.appended().items() if last_user < at <= cut for message in items]
-    return {message.target for message in messages if message.is_turn_scoped and has_app_text(message)}
+    return [message for message in messages if message.is_turn_scoped and has_app_text(message)]
+
+
+def _may_be_seen(message: Appended, plan: Plan) -> bool:
+    """Not if it has left. A changing part also needs pruning, or the summary would have to go at its next change."""
+    desired = plan.desired
+    if message.kind not in TEXTS:
+        return message.target in desired.app_message_ids
+    is_current = all(source_of(part, str(message.content)) in desired.texts[message.kind] for part in message.splices)
+    return is_current and desired.prunes and not plan.history.summaries_were_retired
 
 
 def _step(request: Request, policy: Compaction, *, signed: bool, failures: int) -> Request | Ask:

@@ -11,7 +11,7 @@ from ..records.digests import short
 from ..records.record import Position, Record, Summary, Update
 from ..repairs.refused import Fix, fixed
 from ..report import Cause
-from .turn import Turn, is_format_1
+from .turn import Turn
 
 MessageIndex = NewType("MessageIndex", int)
 """An index into the list that the caller gave, system messages included."""
@@ -73,6 +73,8 @@ class History:
     prompt_length: int
     digests: Sequence[bytes]
     """Of everything before each turn, and then of all of them."""
+    format_1_digests: Sequence[bytes]
+    """The same as record format 1 worked them out, as far as its last record."""
     unusual: Mapping[Position, Turn]
     unreadable_at: Position
     """The last turn whose record didn't open."""
@@ -152,11 +154,11 @@ class History:
         replies = (at for at in reversed(positions(self.first + 1, self.end)) if self.turn(at).role == "assistant")
         return next((at for at in replies if at not in self.set_aside), None)
 
-    @cached_property
+    @property
     def format_1_until(self) -> Position:
         """The last reply that the first release made."""
-        latest_first = reversed(positions(self.first, self.end))
-        return next((at for at in latest_first if is_format_1(self.turn(at).stored)), NOWHERE)
+        count = len(self.format_1_digests) - 1
+        return Position(self.first + count - 1) if count else NOWHERE
 
     @cached_property
     def cites(self) -> bool:

@@ -3,20 +3,18 @@
 from collections.abc import MutableMapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from hashlib import sha256
 from typing import NamedTuple
 
 from ..api.content import Json
 from ..records import lost_fields
-from ..records.digests import from_short, short
+from ..records.digests import NO_HISTORY, chained, from_short, short
 from ..records.record import Anchor, Position, Record
 from ..repairs.refused import Fix
 from ..seal import Sealer
 from .history import SUMMARY_HEADING, History, MessageIndex, Reply
 from .lineage import Lineage, SoFar
+from .renaming import Renaming
 from .turn import Turn, is_format_1
-
-_DIGEST = 12
 
 
 class Opened(NamedTuple):
@@ -31,7 +29,7 @@ class Histories:
 
     def __init__(self, given: Sequence[Turn], sealer: Sealer, opened: MutableMapping[Turn, Opened]) -> None:
         """`opened` is a cache of the records that earlier calls have opened."""
-        self._shared = shared = SoFar(digests=[bytes(_DIGEST)])
+        self._shared = shared = SoFar(digests=[NO_HISTORY])
         self._prompt: list[Turn] = []
         self._prompt_length = next((i for i, turn in enumerate(given) if turn.role in ("user", "assistant")), 0)
         self._app_messages: list[tuple[Position, Turn]] = []
@@ -42,7 +40,9 @@ class Histories:
         self._threshold_summaries: dict[Position, Record | None] = {}
         self._lineages: dict[int, Lineage] = {}
         self._agents: dict[Position, int] = {}  # of each reply that has a record
-        for index, turn in enumerate(_as_records_know_them(given)):
+        of_format_1 = [index for index, turn in enumerate(given) if turn.stored and is_format_1(turn.stored)]
+        self._renaming, self._last_of_format_1 = Renaming(), max(of_format_1, default=-1)
+        for index, turn in enumerate(given):
             if turn.role == "system":
                 if (shared.turns or shared.anchor) and not turn.memory:
                     self._app_messages.append((shared.position, turn))
@@ -60,6 +60,11 @@ class Histories:
         shared, record = self._shared, opened.record
         if isinstance(record, Record):
             in_place = opened.history_digest == shared.digests[-1]
+            if index <= self._last_of_format_1:
+                self._renaming.add(turn, shared.digests[-1])
+                if is_format_1(turn.stored):
+                    record = self._renaming.applied_to(record)
+                    in_place = opened.history_digest == self._renaming.digests[-2]
             lineage = self._lineage(record.agent)
             judged_by = lineage.follow(record, in_place)
             self._agents[shared.position] = record.agent
@@ -79,9 +84,12 @@ class Histories:
             shared.anchor, shared.digests[0] = record, opened.history_digest
             shared.position = shared.first = record.summary.cut
             self._lineage(record.agent)
+            self._renaming.digests[0] = from_short(record.covers_in_format_1 or record.summary.covers)
 
     def _add(self, index: int, turn: Turn, reply: Reply | None = None) -> None:
         shared, position = self._shared, self._shared.position
+        if index <= self._last_of_format_1 and reply is None:
+            self._renaming.add(turn, shared.digests[-1])
         if turn.is_unusual:
             self._unusual[position] = turn
             if turn.has_summary and reply is None:
@@ -91,7 +99,7 @@ class Histories:
             self._replies.append(reply or Reply(position, turn, None, None))
         self._indexes.append(MessageIndex(index))
         shared.turns.append(turn)
-        shared.digests.append(sha256(shared.digests[-1] + turn.digest).digest()[:_DIGEST])
+        shared.digests.append(chained(shared.digests[-1], turn.digest))
         shared.position = Position(position + 1)
 
     def _lineage(self, agent: int) -> Lineage:
@@ -132,6 +140,7 @@ class Histories:
             indexes=self._indexes,
             prompt_length=self._prompt_length,
             digests=shared.digests,
+            format_1_digests=self._renaming.digests,
             unusual=self._unusual,
             unreadable_at=shared.unreadable_at,
             misplaced=self._misplaced,
@@ -165,12 +174,6 @@ class Histories:
         return frozenset(others)
 
 
-def _as_records_know_them(turns: Sequence[Turn]) -> Sequence[Turn]:
-    """Up to the last record of format 1, the digests are in that format. Later records carry on from those."""
-    count = max([0, *[index for index, turn in enumerate(turns, 1) if turn.stored and is_format_1(turn.stored)]])
-    return [*(turn if turn.role == "system" else turn.in_format_1 for turn in turns[:count]), *turns[count:]]
-
-
 def _open(turn: Turn, sealer: Sealer) -> Opened:
     data: Json | None = sealer.open(turn.stored or "")
     if data is None or ("anchor" in data) == (turn.role == "assistant"):
@@ -185,6 +188,8 @@ def _open(turn: Turn, sealer: Sealer) -> Opened:
     record, restored = Record.load(data), None
     if turn.may_lack_fields and record.lost_fields:
         restored = turn.with_blocks(lost_fields.restore(turn.blocks, record.lost_fields))
-    if turn.other_reading is not None and short((restored or turn).digest, 6).startswith(record.content_digest):
-        restored = turn.with_blocks(turn.other_reading)  # this copy is as it was made, so the other holds an edit
+    if turn.other_reading is not None:
+        digest = (restored or turn).format_1_identity[0] if is_format_1(turn.stored) else (restored or turn).digest
+        if short(digest, 6).startswith(record.content_digest):  # this copy is as it was made, so the other is edited
+            restored = turn.with_blocks(turn.other_reading)
     return Opened(sealer, record, restored, from_short(record.history_digest))

@@ -1,7 +1,7 @@
 """One framework message in the API's terms."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from ..api import blocks as rules
 from ..api.content import Json, as_blocks, is_blank, is_json, shorthand, text_of
 from ..api.sizes import Size, measure
 from ..frozen import made
-from ..records.digests import canonical, digest, short, utf8_digest
+from ..records.digests import canonical, digest, message_digest, quick_digest, short
 from ..repairs.content import Place, is_ordinary, repaired
 
 Role = Literal["system", "user", "assistant", "skip"]
@@ -58,7 +58,6 @@ class Turn:
     has_summary: bool = False
     has_marker: bool = False
     is_json: bool = True
-    has_format_1_ids: bool = False
     is_unusual: bool = False
     """It has something that few turns have. A call looks closely at these turns only."""
 
@@ -109,14 +108,12 @@ class Turn:
         return made(cls, facts)
 
     @cached_property
-    def in_format_1(self) -> "Turn":
-        """With the digest and the ids by which the records of the first release know it."""
-        said, ids, _ = _identify(self.role, self.blocks, digest)
-        return replace(self, digest=said, thinking_ids=ids, has_format_1_ids=True)
+    def format_1_identity(self) -> Identity:
+        return _identify(self.role, self.blocks, digest)
 
     @cached_property
     def system_id(self) -> str:
-        return short(_identify(self.role, self.blocks, digest)[0], 11)
+        return short(self.format_1_identity[0], 11)
 
     @cached_property
     def tag(self) -> str:
@@ -148,8 +145,7 @@ class Turn:
         return sum((room := room - length) >= 0 for length in self.run_lengths)
 
     def with_blocks(self, blocks: list[Json]) -> "Turn":
-        turn = Turn.of(self.role, blocks, self.stored, fields=self.fields, unbound=self.unbound)
-        return turn.in_format_1 if self.has_format_1_ids else turn
+        return Turn.of(self.role, blocks, self.stored, fields=self.fields, unbound=self.unbound)
 
 
 def _rare_facts(blocks: list[Json], given: list[Json], repairs: tuple[str, ...]) -> Json:
@@ -180,14 +176,14 @@ def is_format_1(stored: object) -> bool:
 
 
 def identify(role: Role, blocks: list[Json]) -> Identity:
-    return _identify_if_json(role, blocks) or _identify(role, blocks, digest)
+    return _identify_if_json(role, blocks) or _identify(role, blocks, message_digest)
 
 
 def _identify_if_json(role: Role, blocks: list[Json]) -> Identity | None:
     if role == "system":
         return (b"", (), ()) if is_json(blocks) else None
     try:
-        return _identify(role, blocks, utf8_digest)
+        return _identify(role, blocks, quick_digest)
     except TypeError:
         return None
 

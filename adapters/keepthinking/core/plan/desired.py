@@ -35,6 +35,8 @@ class Desired:
     app_messages: Sequence[Appended]
     app_message_ids: frozenset[str]
     """With those that have joined the prompt, and those that the application stores but has asked us to clear."""
+    joined: Sequence[Appended]
+    """Those that are the end of the prompt instead, because no system message can be sent."""
     marked_app_messages: Mapping[str, list[Json]]
     """By id, the content of those that have a cache marker."""
     tools: list[Json]
@@ -98,21 +100,22 @@ def desire(
         tools, flatten = toolbox.flattened(), True
         toolbox = Toolbox.of(tools)
 
-    all_messages, _ = _app_messages([*later, *lapsed], ask, with_tool_changes=not flatten)
+    app_messages, marked = _app_messages(later, ask, with_tool_changes=not flatten)
+    all_messages = [*app_messages, *_app_messages(lapsed, ask, with_tool_changes=not flatten)[0]]
     if joins_prompt:
-        leading, later = [*leading, *(turn for _, turn in later)], []
+        leading = [*leading, *(turn for _, turn in later)]
     system, memory_blocks = _system(leading)
     texts = texts_of(system, memory_blocks)
     texts[Kind.MEMORY] += "".join(normal(text_of(turn.blocks)) for turn in user_memory)
-    app_messages, marked = _app_messages(later, ask, with_tool_changes=not flatten)
     desired = Desired(
         params=params,
         options=options,
         system=system,
         memory_blocks=memory_blocks,
         texts=texts,
-        app_messages=app_messages,
+        app_messages=() if joins_prompt else app_messages,
         app_message_ids=frozenset(message.target for message in all_messages),
+        joined=app_messages if joins_prompt else (),
         marked_app_messages=marked,
         tools=tools,
         toolbox=toolbox,

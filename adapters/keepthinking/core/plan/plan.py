@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..api.capabilities import Capabilities
-from ..api.content import as_blocks
+from ..api.content import as_blocks, text_of
 from ..api.sizes import estimate_tokens
 from ..history.history import History, PastUpdate
 from ..history.thinking import Thinking
+from ..prompt.text import normal
 from ..records.record import Appended, Position, Seen, Update
 from .concessions import Concessions
 from .delivered import Delivered
@@ -68,7 +69,9 @@ class Plan:
         """What a summary of the messages before `until` has in view, without turn-scoped messages."""
         prompt, memory = (text.whole if with_parts else text.lasting for text in self.delivered.texts.values())
         messages = [m for at, items in self.appended().items() if at <= until for m in items if not m.is_turn_scoped]
-        ids = {message.target for message in messages if has_app_text(message)} & self.desired.app_message_ids
+        if joined := self.desired.joined:  # for the next model, these may be messages again
+            prompt = prompt.removesuffix(normal(text_of([b for item in joined for b in as_blocks(item.content)])))
+        ids = {item.target for item in (*messages, *joined) if has_app_text(item)} & self.desired.app_message_ids
         covered = (self.history.retirable_summary and self.history.retirable_summary.saw) or Seen()
         return Seen(prompt, memory, sorted(ids.union(covered.app_messages)), covered.turn_scoped)
 

@@ -5,6 +5,7 @@ Digests of this form are stored in records, so it is part of the record format.
 
 import json
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from math import isfinite
 from typing import Any
@@ -14,8 +15,9 @@ import pybase64
 
 from ..api.content import PLAIN_ONLY, Json, as_blocks, may_have_floats, unmarked
 
+NO_HISTORY = bytes(12)
 _SORTED = PLAIN_ONLY | orjson.OPT_SORT_KEYS
-_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str, check_circular=False).encode
+_dumps = partial(json.dumps, sort_keys=True, separators=(",", ":"), default=str, check_circular=False)
 
 
 def canonical(content: str | list[Json] | None) -> list[Json]:
@@ -68,7 +70,7 @@ def _whole_numbers(value: Any) -> Any:
 
 def encode(value: Any) -> str:
     """JSON that doesn't depend on key order or on how a number is written."""
-    return _encode(_whole_numbers(value))
+    return _dumps(_whole_numbers(value))
 
 
 def _in_utf8(value: Any) -> bytes:
@@ -77,9 +79,14 @@ def _in_utf8(value: Any) -> bytes:
     return orjson.dumps(_whole_numbers(value), _spelled, _SORTED) if may_have_floats(value) else dumped
 
 
-def utf8_digest(value: Any) -> bytes:
-    """For messages, since record format 2. Raises `TypeError` for what isn't plain JSON, such as NaN."""
+def quick_digest(value: Any) -> bytes:
+    """`message_digest` of plain JSON. Raises `TypeError` for anything else, such as NaN or a date."""
     return sha256(_in_utf8(value)).digest()
+
+
+def message_digest(value: Any) -> bytes:
+    """Since record format 2, messages are hashed in UTF-8."""
+    return sha256(_dumps(_whole_numbers(value), ensure_ascii=False).encode(errors="surrogatepass")).digest()
 
 
 def digest(value: Any) -> bytes:
@@ -88,6 +95,11 @@ def digest(value: Any) -> bytes:
         if (quick := _in_utf8(value)).isascii() and b"\x7f" not in quick:
             return sha256(quick).digest()
     return sha256(encode(value).encode()).digest()
+
+
+def chained(before: bytes, message: bytes) -> bytes:
+    """The digest of a history with one more message."""
+    return sha256(before + message).digest()[: len(NO_HISTORY)]
 
 
 def short(raw: bytes, length: int | None = None) -> str:

@@ -286,10 +286,12 @@ class Anchor:
     update: Update
     agent: int = 0
     versions: Mapping[str, Any] = field(default_factory=dict)  # the contents that later records leave out
+    covers_in_format_1: str = ""  # for the kept replies that have such records
 
     def dump(self) -> Json:
         textless = replace(self.summary, block=without(self.summary.block, "content"), saw=None)
-        return {"anchor": [textless.dump(), self.summary_id, self.state, self.update.dump(), self.agent, self.versions]}
+        rest = [self.agent, self.versions, self.covers_in_format_1]
+        return {"anchor": [textless.dump(), self.summary_id, self.state, self.update.dump(), *rest]}
 
     @classmethod
     def load(cls, data: Json) -> "Anchor":

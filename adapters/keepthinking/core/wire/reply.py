@@ -92,9 +92,12 @@ def _losing(plan: Plan, drops: Drops) -> list[Any]:
 
 def _is_a_waste_to_store(plan: Plan, response: Json, losses_in_a_row: int, cause: Cause) -> bool:
     """Whether the next call will probably start afresh too."""
-    slid = cause == Cause.HISTORY_TRIMMED and plan.history.latest and plan.history.latest.shift >= -_SMALL_CUT
-    if slid and response.get("stop_reason") == "end_turn":  # a window, which the next question will move again
-        return True
+    latest = plan.history.latest
+    if cause == Cause.HISTORY_TRIMMED and latest and latest.shift >= -_SMALL_CUT:  # a window, which will move again
+        # Or a single trim. To mistake that for a window costs thinking only if the next request has another prompt.
+        is_steady = not latest.record.update.messages and not plan.history.set_aside
+        if response.get("stop_reason") == "end_turn" and (is_steady or losses_in_a_row > 1):
+            return True
     if losses_in_a_row < _LOSSES_IN_A_ROW or cause == Cause.PROMPT_NOT_STORED:
         return False
     review = plan.concessions.review

@@ -125,7 +125,7 @@ class GrowingJson:
             return None
         self._next = self._size * _GROWTH
         try:
-            value = from_json("".join(self._parts), allow_partial="trailing-strings")
+            value = from_json("".join(self._parts).encode(errors="replace"), allow_partial="trailing-strings")
         except ValueError:
             return None
         return value if isinstance(value, dict) else None
