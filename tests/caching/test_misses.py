@@ -58,3 +58,10 @@ def test_a_cache_that_keeps_missing_isnt_paid_for_by_the_hour(kind, api):
         api.account = str(number)
         assert chat.ask().cache_miss == "unknown"
     assert not any(seen.usage["cache_creation"]["ephemeral_1h_input_tokens"] for seen in api.requests)
+
+
+def test_naming_the_default_tool_choice_is_no_change(api):
+    chat = LangChainChat(api, prompt=LONG_PROMPT, tools=[tool("a")])
+    for arguments in ({}, {"tool_choice": {"type": "auto"}}) * 3:
+        assert chat.ask(**arguments).cache_miss == ""
+    assert api.last.usage["cache_read_input_tokens"] == api.requests[-2].input_tokens

@@ -44,7 +44,7 @@ def plan_cache(
     tools = starts.tools_key(plan, params)
     system = as_blocks(params.get("system"))
     shared, prompt_key = starts.starts_of(params, tools, (), traffic)
-    start = starts.checksum(repr(params.get("tool_choice")), prompt_key) % 10_000
+    start = starts.checksum(repr(params.get("tool_choice") or {"type": "auto"}), prompt_key) % 10_000
     previous = previous_of(plan, start, traffic)
     splits, prompts = starts.inherited_splits(plan, previous, traffic), None
     # Where thinking comes back without its record, another worker couldn't repeat the split that it was made under.
