@@ -13,7 +13,7 @@ from itertools import count
 from typing import get_args
 
 from anthropic.types.beta import BetaStopReason
-from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
@@ -22,6 +22,7 @@ from keepthinking.testing import FakeClaude, Reply, call, redacted_thinking, tex
 from tests.chats import CHATS, MODES, RULES, tool
 from tests.histories.kit import on_wire, returned
 from tests.histories.test_content import FAULTS, LANGCHAIN_ONLY
+from tests.promises.test_random_use import QUIET
 
 STOPS = [*get_args(BetaStopReason), "a_new_reason"]
 WAIT = {"type": "wait_20261101", "name": "wait"}
@@ -152,28 +153,16 @@ class CarelessApplication(RuleBasedStateMachine):
 
 
 def test_the_next_question_is_always_answered():
-    machine = seed(int(os.environ.get("KEEPTHINKING_SEED", "0")))(
-        type("Machine", (CarelessApplication,), {"events": Counter()})
-    )
-    examples = int(os.environ.get("KEEPTHINKING_EXAMPLES", "150"))
-    phases = [Phase.generate, Phase.shrink]
-    quiet = {
-        "database": None,
-        "deadline": None,
-        "suppress_health_check": list(HealthCheck),
-        "report_multiple_bugs": False,
-    }
-    run_state_machine_as_test(
-        machine, settings=settings(max_examples=examples, stateful_step_count=20, phases=phases, **quiet)
-    )
-    print("Covered:", json.dumps(machine.events, sort_keys=True))
-    kinds = [
-        *STOPS,
-        "missing_call",
-        "missing_result",
-        "unfinished_thinking",
-        "left_out",
-        "sent_as_text",
-        "thinking kept",
-    ]
-    assert [kind for kind in kinds if not machine.events[kind]] == []
+    """Hypothesis also draws from the source's constants, so a change may need more rounds to meet all kinds."""
+    events, first = Counter(), int(os.environ.get("KEEPTHINKING_SEED", "0"))
+    examples, phases = int(os.environ.get("KEEPTHINKING_EXAMPLES", "150")), [Phase.generate, Phase.shrink]
+    kinds = {*STOPS, "missing_call", "missing_result", "unfinished_thinking", "left_out", "sent_as_text"}
+    for number in range(first, first + 5):
+        machine = seed(number)(type("Machine", (CarelessApplication,), {"events": events}))
+        run_state_machine_as_test(
+            machine, settings=settings(max_examples=examples, stateful_step_count=20, phases=phases, **QUIET)
+        )
+        if not (unmet := [kind for kind in [*kinds, "thinking kept"] if not events[kind]]):
+            break
+    print("Covered:", json.dumps(events, sort_keys=True))
+    assert unmet == []

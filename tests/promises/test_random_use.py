@@ -23,6 +23,7 @@ GROWING = {
 KEPT_WITH = [
     "an edit", "a summary", "a removal", "a handoff", "a pause", "pruning", "a changing part", "a reminder", "memory",
 ]  # fmt: skip
+QUIET = {"database": None, "deadline": None, "suppress_health_check": list(HealthCheck), "report_multiple_bugs": False}
 
 
 def application(rules=None):
@@ -35,28 +36,26 @@ def application(rules=None):
 
 
 def run(number, examples, phases, rules=None):
-    quiet = {
-        "database": None,
-        "deadline": None,
-        "suppress_health_check": list(HealthCheck),
-        "report_multiple_bugs": False,
-    }
     machine = seed(number)(application(rules))
     run_state_machine_as_test(
-        machine, settings=settings(max_examples=examples, stateful_step_count=40, phases=phases, **quiet)
+        machine, settings=settings(max_examples=examples, stateful_step_count=40, phases=phases, **QUIET)
     )
     return machine.events
 
 
+def seldom_met(events):
+    kinds = ["prompt", "data", "tool_added", "tool_removed", "system_message", "effort", "handoff"]
+    kinds += ["text_removed", "change_waiting", "recovery", "pruning"]
+    return [kind for kind in [*kinds, *(f"thinking kept with {name}" for name in KEPT_WITH)] if events[kind] < 3]
+
+
 def test_the_promises_hold():
     events, rounds = Counter(), 0
-    while events["step"] < STEPS:
+    while events["step"] < STEPS * (3 if seldom_met(events) else 1):
         events += run(SEED + rounds, 40, [Phase.generate, Phase.shrink], GROWING if rounds % 2 else None)
         rounds += 1
     print("Covered:", dict(events))
-    kinds = ["prompt", "data", "tool_added", "tool_removed", "system_message", "effort", "handoff"]
-    kinds += ["text_removed", "change_waiting", "recovery", "pruning"]
-    assert [kind for kind in [*kinds, *(f"thinking kept with {name}" for name in KEPT_WITH)] if events[kind] < 3] == []
+    assert seldom_met(events) == []
 
 
 @pytest.mark.parametrize(("promise", "sabotage", "rules"), SABOTAGES)
