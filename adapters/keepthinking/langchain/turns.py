@@ -55,7 +55,8 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
                 data, stored = (role, message.content, [], [], False, None, None, None), None
         try:
             is_prompt = index == 0 and kind == "system" and isinstance(message.content, str)
-            turns.append((_convert if is_prompt else _to_turn)(data, stored))  # a prompt is quicker than its key
+            convert = _convert if is_prompt else _to_turn  # to convert a prompt is quicker than to look it up
+            turns.append(convert(data, stored))
         except RecursionError:
             raise ValueError(f"Message {index} ({kind}) is nested too deeply to be sent as JSON.") from None
         except _MALFORMED as error:

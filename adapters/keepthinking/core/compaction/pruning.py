@@ -33,9 +33,8 @@ def pruning_of(plan: Plan, past: Sequence[PastUpdate], sealer: Sealer, caches: C
     stored_before_cut = {id_ for id_, (position, _) in history.versions.items() if position < summary.cut}
     versions = {m.target: m.content for m in kept if m.is_turn_scoped and m.target in stored_before_cut}
     merged = _merged([item.update for item in earlier], caches) if earlier else NO_UPDATE
-    covers = (
-        short(history.format_1_digests[summary.cut - history.first]) if summary.cut <= history.format_1_until else ""
-    )
+    keeps_format_1 = summary.cut <= history.format_1_until
+    covers = short(history.format_1_digests[summary.cut - history.first]) if keeps_format_1 else ""
     anchor = Anchor(summary, summary.id, earlier[-1].state if earlier else "", merged, history.agent, versions, covers)
     return Pruning(history.index(summary.cut), SUMMARY_HEADING + summary.text, sealer.seal(anchor.dump()))
 

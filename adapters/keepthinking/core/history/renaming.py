@@ -3,7 +3,6 @@
 Each format's digests follow from the messages alone, so the two can be mixed in any order.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ..frozen import made
@@ -25,18 +24,18 @@ class Renaming:
         self._today.update(zip(thinking_ids, turn.thinking_ids, strict=True))
         self.digests.append(chained(self.digests[-1], digest))
 
-    def _all(self, *names: str) -> Sequence[str]:
+    def _renamed(self, name: str) -> str:
         """The name of something that has been edited or removed stays, and so matches nothing."""
-        return [self._today.get(name, name) for name in names]
+        return self._today.get(name, name)
 
     def applied_to(self, record: Record) -> Record:
         """For the turn that was added last."""
         tags, summary = record.recent_tags, record.summary
         renamed = {
-            "history_digest": self._all(record.history_digest)[0],
-            "recent_tags": "".join(self._all(*(tags[at : at + 2] for at in range(0, len(tags), 2)))),
-            "thinking_ids": self._all(*record.thinking_ids),
-            "previous_thinking_id": self._all(record.previous_thinking_id)[0],
-            "summary": summary and replace(summary, covers=self._all(summary.covers)[0]),
+            "history_digest": self._renamed(record.history_digest),
+            "recent_tags": "".join(self._renamed(tags[at : at + 2]) for at in range(0, len(tags), 2)),
+            "thinking_ids": list(map(self._renamed, record.thinking_ids)),
+            "previous_thinking_id": self._renamed(record.previous_thinking_id),
+            "summary": summary and replace(summary, covers=self._renamed(summary.covers)),
         }
         return made(Record, vars(record) | renamed)  # `replace` would lose the state that it was loaded with

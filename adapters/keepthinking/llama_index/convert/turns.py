@@ -45,7 +45,8 @@ def to_turns(messages: Sequence[ChatMessage], cache_at: int | None = None) -> li
             if extra:
                 role, blocks, extra = _from_ag_ui(role, blocks, extra)
             extras = _extras(extra) if extra else _NO_EXTRAS
-            convert = _turns_of if index == 0 and role == "system" else _convert  # a prompt is quicker than its key
+            is_prompt = index == 0 and role == "system"
+            convert = _turns_of if is_prompt else _convert  # to convert a prompt is quicker than to look it up
             turn, shared = convert((role, blocks, extras))
         except RecursionError:
             raise ValueError(f"Message {index} is nested too deeply to be sent as JSON.") from None
