@@ -26,7 +26,7 @@ def summarising(seen):
 
 @pytest.mark.parametrize("how", ["chat", "stream_chat", "achat"])
 @pytest.mark.parametrize("engine", [ContextChatEngine, CondensePlusContextChatEngine])
-@pytest.mark.filterwarnings("ignore:.*reply_stripped")
+@pytest.mark.filterwarnings("ignore:.*(reply_stripped|text_removed)")  # a summary mustn't see earlier passages
 async def test_a_chat_engines_old_turns_are_summarised(api, engine, how):
     api.rule, memory = summarising, CompactingMemory.from_defaults(token_limit=1_000)
     chat = getattr(engine.from_defaults(Passages(), llm=claude(api), memory=memory), how)
