@@ -268,7 +268,7 @@ def test_raise_mode_turns_the_400_into_its_error(start, api, mode):
 
 
 def test_monitor_mode_changes_nothing_and_reports(start, api, caplog):
-    api.enforce = False
+    api.enforce, api.thinking_text = False, "Hm."  # LlamaIndex's stock class leaves out thinking that has no text
     chat = start(model="claude-opus-5-5", on_mismatch="monitor")
     talk(chat, 2)
     chat.prompt = "Another."

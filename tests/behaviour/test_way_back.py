@@ -30,8 +30,7 @@ FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content
 
 @pytest.fixture
 def api():
-    with in_llamaindex.stock_repaired():
-        yield FakeClaude(thinking_text="Hm.")  # LlamaIndex's stock class leaves out thinking that has no text
+    return FakeClaude(thinking_text="Hm.")  # LlamaIndex's stock class leaves out thinking that has no text
 
 
 def go_back(chat):

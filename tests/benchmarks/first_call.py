@@ -19,10 +19,9 @@ def main(module, framework_module, side):
     request = histories.request(framework, Story(), messages)
     caller = framework.Caller(getattr(framework, side)(api), framework.TOOLS)
     api.queue(Story().reply(len(messages), "first"))
-    with framework.stock_repaired():
-        start = time.process_time()
-        reply = caller.call(request)
-        print(imported, time.process_time() - start)
+    start = time.process_time()
+    reply = caller.call(request)
+    print(imported, time.process_time() - start)
     if side == "ours":
         histories.check_all_kept(framework, reply, messages)
 

@@ -14,6 +14,6 @@ FRAMEWORKS = (in_langchain, in_llamaindex)
 @contextmanager
 def conditions():
     """Lost thinking would make a call cheaper, so it stops the run."""
-    with event_loop(), in_llamaindex.stock_repaired(), warnings.catch_warnings():
+    with event_loop(), warnings.catch_warnings():
         warnings.simplefilter("error", ThinkingLostWarning)
         yield

@@ -1,7 +1,6 @@
 """What the benchmarks need of LangChain. `in_llamaindex.py` has the same names."""
 
 import time
-from contextlib import nullcontext
 from uuid import uuid4
 
 import langchain_anthropic
@@ -28,7 +27,6 @@ TOOLS = [
     for name in workload.TOOL_NAMES
 ]
 system, load, dump = lc.SystemMessage, lc.messages_from_dict, lc.messages_to_dict
-stock_repaired = nullcontext
 
 
 def _model(cls, api, **options):

@@ -1,15 +1,13 @@
 """What the benchmarks need of LlamaIndex. `in_langchain.py` has the same names."""
 
 import asyncio
-from contextlib import contextmanager
 from copy import deepcopy
-from unittest import mock
 
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.base.llms import types as li
 from llama_index.core.memory import ChatSummaryMemoryBuffer, Memory
 from llama_index.core.tools import FunctionTool
-from llama_index.llms.anthropic import Anthropic, utils
+from llama_index.llms.anthropic import Anthropic
 
 import keepthinking.llama_index as adapter
 from keepthinking.cli.demo.stock import CACHE, DROP_BLOCK
@@ -28,16 +26,6 @@ TOOLS = [
     for name in workload.TOOL_NAMES
 ]
 _NO_LIMIT = 100_000_000
-
-
-@contextmanager
-def stock_repaired():
-    """The stock class calls two types that are unions in this SDK, and refuses a model that its table lacks."""
-    with (
-        mock.patch.multiple(utils, MessageParam=dict, BetaMessageParam=dict),
-        mock.patch.dict(utils.CLAUDE_MODELS, {workload.MODEL: 1_000_000}),
-    ):
-        yield
 
 
 class _Caching(Anthropic):

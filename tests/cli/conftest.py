@@ -56,11 +56,8 @@ def causes(api, explain, exchanges):
 
 
 @pytest.fixture
-def stock_llm(api, monkeypatch):
+def stock_llm(api):
     from llama_index.llms import anthropic as stock
 
-    # The stock class calls these two types, which are unions in this version of the SDK.
-    monkeypatch.setattr(stock.utils, "MessageParam", dict)
-    monkeypatch.setattr(stock.utils, "BetaMessageParam", dict)
     api.thinking_text = "Working it out."  # it discards thinking whose text is empty
     return stock.Anthropic(model="claude-opus-5-5")

@@ -49,12 +49,17 @@ def test_it_shows_keepthinking_beside_stock_at_its_best_on_one_screen(capsys, mo
         plain, *dropping, ours = runs(fake)
         assert [run[0].body.get("cache_control", {}).get("ttl") for run in dropping] == [None, "5m", "1h"]
         ttl, best = min(zip(["no", "5m", "1h"], dropping, strict=True), key=lambda pair: bill(pair[1]))
+        # LlamaIndex's stock class sends back no thinking, so the API has nothing to refuse.
+        refused, read = (15, 18) if stock == "stock" else (0, 0)
+        as_it_comes = (
+            ["3 of 18", "15 got the 400 error"] if refused else ["18 of 18", "0 of 198", f"{bill(plain):,.0f}"]
+        )
         assert table == [
-            [f"{stock} as it comes", "3 of 18", "15 got the 400 error"],
-            [f"{stock} + drop_block, {ttl} cache", "18 of 18", "18 of 198", f"{bill(best):,.0f}"],
+            [f"{stock} as it comes", *as_it_comes],
+            [f"{stock} + drop_block, {ttl} cache", "18 of 18", f"{read} of 198", f"{bill(best):,.0f}"],
             ["keepthinking", "18 of 18", "198 of 198", f"{bill(ours):,.0f} ({bill(ours) / bill(best) - 1:+.0%})"],
         ]
-        assert (sum(seen.status == 400 for seen in plain), kept(best), kept(ours)) == (15, 18, 198)
+        assert (sum(seen.status == 400 for seen in plain), kept(best), kept(ours)) == (refused, read, 198)
         assert bill(ours) < 0.9 * bill(best)
         assert [run[0].usage["cache_read_input_tokens"] for run in runs(fake)] == 5 * [0]
         assert "Monday" in ours[0].instructions[-1]
@@ -63,15 +68,15 @@ def test_it_shows_keepthinking_beside_stock_at_its_best_on_one_screen(capsys, mo
         assert [len(seen.tools) for seen in ours[::2]] == 4 * [20] + 12 * [28] + 2 * [20]
 
 
-@pytest.mark.parametrize("framework", ["langchain", "llamaindex"])
-def test_live_it_says_that_it_is_billed_and_its_figures_are_the_servers(framework, fake_claude, capsys):
+@pytest.mark.parametrize(("framework", "stock_keeps"), [("langchain", 18), ("llamaindex", 0)])
+def test_live_it_says_that_it_is_billed_and_its_figures_are_the_servers(framework, stock_keeps, fake_claude, capsys):
     fake_claude.thinking_tokens, fake_claude.enforce = 1000, False
     assert main(["demo", "--live", "--framework", framework, "--model", "claude-opus-5-5"]) == 0
     shown = capsys.readouterr().out
     assert f"claude-opus-5-5 at 127.0.0.1 about {len(fake_claude.requests)} times, and is billed" in shown
     assert "Pauses are left out" in shown
     assert not re.search("fake|simulated cost", shown)
-    assert [kept(run) for run in runs(fake_claude)][1:] == [18, 198]
+    assert [kept(run) for run in runs(fake_claude)][1:] == [stock_keeps, 198]
     for row, run in zip(rows(shown), runs(fake_claude), strict=True):
         assert (row[1], row[2], row[3].split()[0]) == ("18 of 18", f"{kept(run)} of 198", f"{bill(run):,.0f}")
 

@@ -164,11 +164,9 @@ def test_another_providers_reasoning_is_left_out_both_times(api, llm):
     assert ([seen.thinking_sent for seen in api.requests], api.last.thinking_kept, api.failed) == ([0, 1, 2], 2, [])
 
 
-def test_a_history_that_the_stock_class_wrote_is_adopted(api, llm, monkeypatch):
+def test_a_history_that_the_stock_class_wrote_is_adopted(api):
     from llama_index.llms.anthropic import Anthropic as Stock
-    from llama_index.llms.anthropic import utils
 
-    monkeypatch.setattr(utils, "MessageParam", dict)  # it can't make a call on this SDK otherwise
     api.thinking_text = "Stock keeps only thinking that has text."
     tools = [{"name": "add", "input_schema": {"type": "object"}}]
     for history in ([], [system("Be brief."), system("Be kind.")]):

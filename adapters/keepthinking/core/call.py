@@ -157,6 +157,8 @@ class Call:
         backoff = last.backoff if last and self._options.compaction else ()
         dropping = last is not None and Flag.KEEP_DROPPING in last.flags
         thinking = predict(history) if turns is given else predict(history).blaming(Cause.RESULTS_TOO_LARGE)
+        if self._options.on_mismatch == "monitor" and self._options.stock_needs_thinking_text and not history.updates:
+            thinking = thinking.without_blank(Cause.LEFT_OUT_BY_STOCK)
         fresh = Concessions(self._counting_stripped(thinking), compacting=Compacting(backoff), drop_block=dropping)
         reviewed = review(self._desired, self._caps, fresh, caches)
         self._concessions = earlier.carried_to(reviewed) if earlier else reviewed

@@ -38,6 +38,8 @@ class Options:
     """A tool to force in place of `output_config.format`, where that can't be used."""
     clearing: Json | None = None
     """An edit for `context_management` that our middleware asks for, and can make itself if the endpoint won't."""
+    stock_needs_thinking_text: bool = False
+    """The framework's own class sends back only thinking that has text, so `on_mismatch="monitor"` does too."""
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

@@ -25,6 +25,7 @@ class Cause(_Word):
     SECRET_OR_SCOPE_CHANGED = auto()
     MESSAGE_NOT_STORED = auto()
     REPLY_STRIPPED = auto()
+    LEFT_OUT_BY_STOCK = auto()
     RESULTS_TOO_LARGE = auto()
     TEXT_REMOVED = auto()
     RESTART = auto()
@@ -81,6 +82,8 @@ ADVICE: dict[str, str] = {
     "system message, which lapses after that request and costs no thinking",
     Cause.REPLY_STRIPPED: "an earlier reply came back with only its text and calls. Store replies whole, or give the "
     "model a reply_store=",
+    Cause.LEFT_OUT_BY_STOCK: "the stock class sends back no thinking whose text is empty, as it is by default, and "
+    "on_mismatch='monitor' does the same. Take that option away",
     Cause.RESULTS_TOO_LARGE: "old tool results had to be emptied, because the request was too large to upload. "
     "Send images by file id, or smaller",
     Cause.TEXT_REMOVED: "text left the prompt, the memory or your system messages, so what Claude wrote with it in "

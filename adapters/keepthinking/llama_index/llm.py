@@ -90,6 +90,7 @@ class Anthropic(StructuredOutput):
             instead_of_format=instead_of_format,
             passages=passages and passages.text,
             max_continuations=self.max_continuations,
+            stock_needs_thinking_text=True,
         )
         return _Prepared(exchange, turns, order, is_chat=not isinstance(asked, str))
 

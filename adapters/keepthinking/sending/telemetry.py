@@ -6,12 +6,12 @@ from typing import Any
 
 from opentelemetry import trace
 
-from ..core.report import Report, ThinkingLostWarning
+from ..core.report import Cause, Report, ThinkingLostWarning
 
 logger = logging.getLogger("keepthinking")
 logger.addHandler(logging.NullHandler())
 _shown: dict[Any, Any] = {}
-_ON_EVERY_CALL = {"history_trimmed", "reply_stripped"}
+_ON_EVERY_CALL = {Cause.HISTORY_TRIMMED, Cause.REPLY_STRIPPED, Cause.LEFT_OUT_BY_STOCK}
 _NAME = "keepthinking.report"
 _IN_LANGFUSE = "langfuse.observation.metadata.keepthinking_report"  # where its SDK puts what is shown as metadata
 

@@ -13,7 +13,7 @@ from . import desk
 from .story import Ask
 
 TITLE, STOCK = "LlamaIndex FunctionAgent", "stock*"
-NOTE = "  * Our class with protection off: the stock one can't call this SDK version.\n"
+NOTE = "  * Our class with protection off. Stock sends back no thinking by default.\n"
 ours = partial(Anthropic, secret=desk.SECRET)
 
 

@@ -68,6 +68,11 @@ class Thinking:
     def without_bound(self, cause: Cause, *, unbound_too: bool = False) -> "Thinking":
         return self.without({at: 0 for at, reply in self.sent.items() if unbound_too or is_bound(reply)}, cause)
 
+    def without_blank(self, cause: Cause) -> "Thinking":
+        """Give up the thinking of each reply in which it is only a signature, without text."""
+        blank = [at for at, reply in self.sent.items() if not any(b.get("thinking") for b in reply.turn.blocks)]
+        return self.without(dict.fromkeys(blank, 0), cause)
+
     def missing(self, expected: int, cause: Cause, blamed: Position) -> "Thinking":
         """For a history that is known to have had so many blocks."""
         count = expected - self.blocks_read - self.lost.total()
