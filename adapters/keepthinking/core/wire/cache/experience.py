@@ -83,7 +83,9 @@ class Experience(NamedTuple):
         if previous and previous.visit and previous.is_cached and returns > _UNLIKELY:
             # A short entry is no start for a long one, so all would be written again; and a short one ends a long one.
             return previous.visit.lifetime
-        return self._lifetime(returns, self._times(min(max(streak, 0) + 1, LONGEST_STREAK)))
+        # The one chance of going on that gives as many questions as the next chance and the later ones do together.
+        following, later = self._times(min(max(streak, 0) + 1, LONGEST_STREAK)), min(self._times(LONGEST_STREAK), 1)
+        return self._lifetime(returns, following / (following + 1 - later))
 
     def lifetime_of_new_start(self) -> int:
         return self._lifetime(self._times("start"), self._times(1))
