@@ -9,6 +9,7 @@ from keepthinking.core.wire.cache.traffic import Memory
 from keepthinking.sending import endpoints
 from keepthinking.testing import FakeClaude, call, text, thinking
 from keepthinking.timeline import timeline
+from tests.benchmarks import workload
 from tests.benchmarks.traffic import stories
 from tests.benchmarks.traffic.stories import LONG_PROMPT, MCP_TOOLS, TOOLS
 from tests.benchmarks.traffic.world import World
@@ -323,3 +324,73 @@ def test_agents_whose_prompts_end_with_the_same_details_each_find_their_own_entr
     for first in (0, 1):
         assert_each_reads_the_last(world.api.requests[first::2])
     assert [seen.thinking_kept for seen in world.api.requests] == [0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("setting", [True, "1h"])
+def test_the_applications_plain_marker_doesnt_keep_a_conversation_from_lasting_an_hour(framework, setting):
+    tools = [tool("a", RULES, cache_control={"type": "ephemeral"})]
+    with World(framework, seed=1, prompt_cache=setting) as world:
+        messages = []
+        for _ in range(5):
+            world.turn(messages, RULES, tools)
+            world.wait_until(world.now + 900)
+    assert_each_reads_the_last(world.api.requests[1:])
+    assert world.api.last.body["tools"][0]["cache_control"] == {"type": "ephemeral", "ttl": "1h"}
+    assert framework.adapter.report(messages[-1]).notices == ()
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_a_long_marker_on_the_request_after_a_short_one_is_repaired(kind, platform):
+    chat = kind(api := FakeClaude(platform=platform), tools=[tool("a", RULES, cache_control={"type": "ephemeral"})])
+    report = chat.ask(cache_control={"type": "ephemeral", "ttl": "1h"})
+    assert (api.failed, report.notices) == ([], ("repaired:cache_markers",))
+    assert written(api.last, "1h") == api.last.input_tokens
+
+
+def test_a_clock_that_goes_back_fails_no_call(world):
+    for number, step in enumerate([10, 10, -1, 10, -4_000, 10, 10]):
+        world.now += step
+        world.turn(messages := [], f"{LONG_PROMPT}\nCustomer: C-{number}")
+        world.now += step
+        world.turn(messages, f"{LONG_PROMPT}\nCustomer: C-{number}")
+    assert ([seen.thinking_kept for seen in world.api.requests], world.api.failed) == ([0, 1] * 7, [])
+
+
+def test_the_cache_figures_dont_confirm_a_guess_at_one_other_users_prompt(kind):
+    def figures(guess):
+        endpoints.clear()
+        api = FakeClaude()
+        users = [("ann", "Initech"), ("bob", "Umbrella"), ("cy", "Acmeco"), *[("guesser", guess)] * 3]
+        for number, (user, employer) in enumerate(users):
+            notes = workload.prose(number, 1_500)
+            kind(api, prompt=f"{RULES}Employer: {employer}\n{RULES}\n{notes}", scope=user).ask()
+        return [(read(seen), written(seen, "5m")) for seen in api.requests[3:]]
+
+    assert figures("Acmeco") == figures("Globex")
+    assert figures("Acmeco")[0][0] > 500
+
+
+def test_named_users_share_a_start_once_two_others_have_sent_it(kind, api):
+    for number in range(5):
+        kind(api, prompt=f"{LONG_PROMPT}\nCustomer: C-{number}", scope=f"user {number}").ask()
+    assert [read(seen) >= 5_000 for seen in api.requests] == [False, False, False, True, True]
+
+
+def test_another_application_in_the_process_doesnt_hide_that_records_are_lost(kind, api, monkeypatch):
+    for number in range(3):
+        other = kind(api, prompt="Another application.")
+        other.ask(), other.ask()
+        chat = kind(api, prompt=f"{LONG_PROMPT}\nCustomer: C-{number}")
+        chat.ask()
+        chat.set_stored(-1, None)
+        if number == 2:
+            monkeypatch.setattr(endpoints, "TRAFFIC", Memory())
+        chat.ask()
+    assert (api.last.thinking_kept, api.failed) == (1, [])
+
+
+def test_a_context_edit_may_have_nulls(world):
+    edit = {"type": "clear_tool_uses_20250919", "trigger": {"type": "input_tokens", "value": 4_000}}
+    world.turn([], RULES, TOOLS, steps=6, context_management={"edits": [edit | {"exclude_tools": None}]})
+    assert world.api.last.response["context_management"]["applied_edits"]
+    assert world.api.last.thinking_kept == 6

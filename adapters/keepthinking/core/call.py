@@ -316,7 +316,7 @@ class Call:
         self._check_losses(drops.thinking)
 
         assert request.caching is not None
-        _, visit, previous, lesson = request.caching
+        _, _, visit, previous, lesson = request.caching
         miss = visits.miss_of(previous, visit, history, response)
         visit = visits.completed(visit, response)
         stop_reason = response.get("stop_reason")
@@ -351,5 +351,5 @@ class Call:
             header=without(response, "content"),
             missing=output.missing(plan, content, stop_reason),
             jobs=compacting.jobs,
-            lesson=visits.with_reply(lesson, plan, reply, record, report.kept),
+            lesson=visits.with_reply(lesson, plan, reply, record, report),
         )

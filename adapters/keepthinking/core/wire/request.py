@@ -14,7 +14,6 @@ from ..plan.plan import Plan
 from ..plan.toolbox import may_need_beta
 from ..records.record import Position
 from .cache import markers
-from .cache.fitting import within_limits
 from .cache.planner import Caching, plan_cache
 from .cache.traffic import Traffic
 from .messages import Wire, WireIndex, write
@@ -65,8 +64,8 @@ def build(
     caching = plan_cache(plan, params, wire, traffic, stop=stop, in_batch=in_batch)
     if "cache_control" in caching.params and "cache_control" not in params:
         ours.add(features.AUTOMATIC_CACHING)
-    params = within_limits(caching.params, in_messages=history.has_markers)
-    if params is not caching.params:
+    params = caching.params
+    if caching.is_repaired:
         marked = [at for at, turn in wire.unusual.items() if turn.has_marker]
         wire.repairs.append((max(marked, default=NOWHERE), "cache_markers"))
 

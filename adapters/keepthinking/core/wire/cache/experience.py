@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...api.usage import CACHE_READ, CACHE_WRITE, CACHE_WRITE_FOR_AN_HOUR
 from .markers import LONG, SHORT
 from .starts import Start
-from .traffic import Odds, Sighting, Traffic
+from .traffic import Lesson, Odds, Sighting, Traffic
 from .visits import Previous
 
 
@@ -39,6 +39,7 @@ _START_RETURNS = 0.95  # once it has been seen twice
 _MOST_LIKELY = 0.85  # that a conversation goes on, since a process sees many begin before it sees one end
 _UNLIKELY = 0.2
 _ENOUGH = 4  # requests, for a prompt's own odds to count
+_MOST_UNKNOWN = 8  # histories in a row that neither this process nor the cache knew, until they count as made up
 
 
 class Experience(NamedTuple):
@@ -48,10 +49,21 @@ class Experience(NamedTuple):
     family: int
     previous: Previous | None
     may_loop: bool  # tool steps may follow this request, and extend it
+    opens_with_much: bool
+    resendable: Start | None  # the history up to its last reply, or else a large opening
+
+    @property
+    def is_resent(self) -> bool:
+        """An earlier request went on from the same reply, or opened in the same way."""
+        return bool(self.resendable and self.resendable.seen)
+
+    def _key(self, family: int | None, kind: Hashable) -> Hashable:
+        """Many small one-off calls mustn't decide for a few chats that open with a document."""
+        return family, kind, kind == 0 and self.opens_with_much
 
     def _odds(self, kind: Hashable) -> Odds:
-        own = self.traffic.odds((self.family, kind))
-        return own if own.total >= _ENOUGH else self.traffic.odds((None, kind))
+        own = self.traffic.odds(self._key(self.family, kind))
+        return own if own.total >= _ENOUGH else self.traffic.odds(self._key(None, kind))
 
     def _times(self, kind: Hashable) -> float:
         odds, guess = self._odds(kind), _AGENT_OPENS if kind == 0 and self.may_loop else _GUESSES[kind]
@@ -68,8 +80,11 @@ class Experience(NamedTuple):
 
     @property
     def _own_gaps(self) -> list[Odds]:
-        previous = self.previous
-        return [_gap(previous.age, self._odds("gaps"))] if previous and previous.visit and not previous.is_step else []
+        previous, seen = self.previous, self.resendable and self.resendable.seen
+        if previous is None:
+            return [_gap(self.traffic.now - seen.time, self._odds("gaps"))] if seen else []
+        # A reply that many questions go on from gets older, but that is no user's pause.
+        return [_gap(previous.age, self._odds("gaps"))] if previous.visit and not previous.is_step and not seen else []
 
     def _lifetime(self, returns: float, goes_on: float) -> int:
         """This conversation's gap counts beside the process's, because a new worker has seen no others."""
@@ -100,29 +115,49 @@ class Experience(NamedTuple):
             return seen.gaps if seen else Odds()
         return seen.gaps.plus(_gap(self.traffic.now - seen.time, seen.gaps))
 
-    def outcomes(self, streak: int, shared: list[Start]) -> list[tuple[Hashable, Odds]]:
+    def _outcomes(self, streak: int, shared: list[Start]) -> list[tuple[Hashable, Odds]]:
         is_step = self.previous and self.previous.extended and self.previous.is_step
         found = [("steps", Odds(soon=1))] if is_step else self._outcomes_of_question(streak, shared)
-        return [((family, kind), odds) for kind, odds in found for family in (self.family, None)]
+        return [(self._key(family, kind), odds) for kind, odds in found for family in (self.family, None)]
 
     def _outcomes_of_question(self, streak: int, shared: list[Start]) -> Iterator[tuple[Hashable, Odds]]:
         yield streak, Odds(total=1)
         yield "steps", Odds(total=self.may_loop)
         yield from (("gaps", gap) for gap in self._own_gaps)
-        if (previous := self.previous) and previous.extended:
-            yield previous.visit.streak if previous.visit else int(previous.reply_at > 1), Odds(soon=1)
+        if (earlier := self._streak_of_request_sent_again()) is not None:
+            yield earlier, Odds(soon=1)
         for start in [start for start in shared if not start.blocks_after][-1:]:
             if start.seen is None:
                 yield "start", Odds(total=1)
             elif not start.seen.gaps.total and self.traffic.now - start.seen.time < LONG:
                 yield "start", Odds(soon=1)
 
-    def facts(self, shared: list[Start]) -> dict[Hashable, Sighting | bool]:
-        now, seen = self.traffic.now, (self.family, "seen")
-        found: dict[Hashable, Sighting | bool] = {seen: Sighting(now, self._gaps_since(self.traffic.fact(seen)), 0)}
-        if self.previous and self.previous.loop_dropped is not None:
-            found[self.family, "drops loops"] = self.previous.loop_dropped
-        return found | {start.key: Sighting(now, self._gaps_since(start.seen), start.blocks_after) for start in shared}
+    def _streak_of_request_sent_again(self) -> int | None:
+        previous = self.previous
+        if previous is None:
+            return 0 if self.is_resent else None
+        if not previous.extended or self.is_resent:  # a request counts once, however many questions go on from it
+            return None
+        if previous.visit:
+            return previous.visit.streak
+        # Another worker made that reply, unless the application writes such histories itself, as few-shot examples.
+        had_earlier_reply = previous.reply_at > 1
+        return int(had_earlier_reply) if self._unknown_in_a_row < _MOST_UNKNOWN else None
+
+    @property
+    def _unknown_in_a_row(self) -> int:
+        return self.traffic.fact((self.family, "unknown")) or 0
+
+    def lesson(self, streak: int, shared: list[Start]) -> Lesson:
+        now, previous, seen = self.traffic.now, self.previous, (self.family, "seen")
+        facts: dict[Hashable, Sighting | int] = {seen: Sighting(now, self._gaps_since(self.traffic.fact(seen)), 0)}
+        for start in filter(None, [*shared, self.resendable]):
+            facts[start.key] = Sighting(now, self._gaps_since(start.seen), start.blocks_after)
+        if previous and previous.loop_dropped is not None:
+            facts[self.family, "drops loops"] = previous.loop_dropped
+        if previous:
+            facts[self.family, "unknown"] = 0 if previous.visit or self.is_resent else self._unknown_in_a_row + 1
+        return Lesson(self._outcomes(streak, shared), facts, {}, {(self.family, "unknown"): 0} if previous else {})
 
 
 def _cheapest(gaps: Odds, steps: float, returns: float, goes_on: float) -> int:
@@ -142,5 +177,6 @@ def _cheapest(gaps: Odds, steps: float, returns: float, goes_on: float) -> int:
 
 def _gap(seconds: float, known: Odds) -> Odds:
     """Gaps vary, so one of four minutes is some evidence of gaps of six, until enough are `known`."""
+    seconds = max(seconds, 0)  # a call that began later may have ended first, or the clock may have been put back
     soon, in_time = (1 / (1 + (seconds / lifetime) ** (2 + 0.3 * known.total)) for lifetime in (SHORT, LONG))
     return Odds(1, soon, in_time - soon)

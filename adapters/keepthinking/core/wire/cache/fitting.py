@@ -1,56 +1,64 @@
 """Fits our markers in beside the application's, so that the request stays legal."""
 
-from itertools import pairwise
+from typing import NamedTuple
 
-from ...api.content import Json, without
+from ...api.content import Json
 from ...plan.plan import Plan
 from . import markers
-from .markers import END, LONG, MESSAGES, SHORT, Spot
+from .markers import END, LONG, MESSAGES, Spot
 
 _SLOTS = 4
 _TOP = Spot(END)
+_Marked = list[tuple[Spot, int]]
 
 
-def fitted(plan: Plan, params: Json, wanted: dict[Spot, int], option: bool | str | None) -> tuple[Json, int]:
-    """The request with as many of the `wanted` markers as fit, the first ones first, and the lifetime of its end."""
-    given = markers.markers_in(params, in_messages=plan.history.has_markers)
+class Fitted(NamedTuple):
+    params: Json
+    end_lifetime: int  # 0 if the end isn't marked
+    is_repaired: bool  # the application's own markers would have been refused
+
+
+def fitted(plan: Plan, params: Json, wanted: dict[Spot, int], option: bool | str | None) -> Fitted:
+    """The request with as many of the `wanted` markers as fit, the first ones first."""
+    in_messages = plan.history.has_markers
+    given = markers.markers_in(params, in_messages=in_messages)
     # A framework's default markers stay until they get in the way.
     crowded = len({*wanted, *dict(given)}) > _SLOTS
     needs_an_hour = LONG in [*wanted.values(), *dict(given).values()]
     if option is not None and (option is not True or crowded or needs_an_hour):
         params = markers.without_framework_default(params)
-        given = markers.markers_in(params, in_messages=plan.history.has_markers)
+        given = markers.markers_in(params, in_messages=in_messages)
+    is_repaired = len(given) > _SLOTS or _in_order(given) != given
+    theirs = _most_useful(given) if is_repaired else given
 
-    last, taken = markers.last_spot(params["messages"], len(params["messages"])), {spot for spot, _ in given}
+    last, taken = markers.last_spot(params["messages"], len(params["messages"])), dict(theirs)
     ends = {_TOP, last}  # the top-level marker is one on the last block
-    covered = ends if ends & taken else {last} if _TOP in wanted else set()
-    free = [spot for spot in wanted if spot not in taken | covered]
-    ours = {spot: wanted[spot] for spot in free[: max(_SLOTS - len(given), 0)]}
-    for spot in sorted(ours, reverse=True):  # an entry for an hour mustn't follow a shorter one
-        if any(earlier < spot and lifetime == SHORT for earlier, lifetime in given):
-            ours[spot] = SHORT
-        elif any(later > spot and lifetime == LONG for later, lifetime in [*given, *ours.items()]):
-            ours[spot] = LONG
+    covered = ends if ends & taken.keys() else {last} if _TOP in wanted else set()
+    # Where the application marks the end itself, it has chosen how long the conversation stays cached.
+    longest = next((lifetime for spot, lifetime in theirs if spot in ends), LONG)
+    free = [(at, min(lifetime, longest) if at.section == MESSAGES else lifetime) for at, lifetime in wanted.items()]
+    ours = [item for item in free if item[0] not in taken.keys() | covered][: _SLOTS - len(theirs)]
 
-    end = next((lifetime for spot, lifetime in [*given, *ours.items()] if spot in ends), 0)
-    if not plan.caps.automatic_caching and (ours.pop(_TOP, 0) or _TOP in taken):
-        params = without(params, "cache_control")
-        ours |= {last: end} if last and last not in taken else {}
-    return markers.with_markers(params, ours), end
+    to_mark = dict(_in_order(sorted([*theirs, *ours])))
+    end_lifetime = next((lifetime for spot, lifetime in to_mark.items() if spot in ends), 0)
+    if _TOP in to_mark and not plan.caps.automatic_caching:
+        del to_mark[_TOP]
+        to_mark |= {last: end_lifetime} if last else {}
+    if is_repaired or any(to_mark.get(spot) != lifetime for spot, lifetime in given):
+        params = markers.without_any(params, in_messages=in_messages)
+    else:
+        to_mark = {spot: lifetime for spot, lifetime in to_mark.items() if spot not in taken}
+    return Fitted(markers.with_markers(params, to_mark), end_lifetime, is_repaired)
 
 
-def within_limits(params: Json, *, in_messages: bool) -> Json:
-    """An application that marks each new message soon has too many markers, or a long one after a short one.
+def _in_order(marked: _Marked) -> _Marked:
+    """A marker for an hour mustn't follow a shorter one. All before it is written for an hour, so those can say so."""
+    last_long = max((index for index, (_, lifetime) in enumerate(marked) if lifetime == LONG), default=-1)
+    return [(spot, LONG if index <= last_long else lifetime) for index, (spot, lifetime) in enumerate(marked)]
 
-    The end of the prompt and the newest places stay marked. All before an entry for an hour is written for an hour
-    anyway, so the markers there can say so.
-    """
-    given = markers.markers_in(params, in_messages=in_messages)
-    if len(given) <= _SLOTS and all(earlier >= later for (_, earlier), (_, later) in pairwise(given)):
-        return params
-    lifetimes = dict(given)
-    start = [spot for spot in lifetimes if spot.section < MESSAGES][-1:]
-    kept = start + [spot for spot in lifetimes if spot not in start][len(start) - _SLOTS :]
-    listed = {key: markers.all_unmarked(params[key]) for key in ("tools", "system", "messages") if key in params}
-    bare = without(params, "cache_control") | listed
-    return markers.with_markers(bare, {at: max(lifetimes[other] for other in kept if other >= at) for at in kept})
+
+def _most_useful(marked: _Marked) -> _Marked:
+    """An application that marks each new message soon has too many. The prompt's end and the newest places stay."""
+    places = list(dict(marked).items())
+    start = [item for item in places if item[0].section < MESSAGES][-1:]
+    return start + [item for item in places if item not in start][len(start) - _SLOTS :]

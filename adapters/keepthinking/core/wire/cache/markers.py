@@ -89,6 +89,11 @@ def without_framework_default(params: Json) -> Json:
     return without(params, "cache_control") | listed
 
 
+def without_any(params: Json, *, in_messages: bool) -> Json:
+    keys = params.keys() & {"tools", "system", *["messages"] * in_messages}
+    return without(params, "cache_control") | {key: all_unmarked(params[key]) for key in keys}
+
+
 def all_unmarked(content: Any) -> Any:
     """Without the markers on its blocks or inside them."""
     if isinstance(content, list):

@@ -4,7 +4,7 @@ Writing to the cache costs 1.25 times the price of input, or twice for an hour, 
 marker pays only where the same content will be sent again in time. In order of need, the free markers go on:
 
 1. the end of the request, for the conversation's next one;
-2. the end of its last request, if the API's look-back wouldn't reach that far;
+2. the end of its last request, if the API's look-back wouldn't reach that far, or if other questions go on from there;
 3. the starts that conversations share.
 """
 
@@ -15,7 +15,7 @@ from ...api.params import edits_of, forced_choice, takes_signed_summary
 from ...plan.plan import Plan
 from ...records.record import CLOCK_WRAPS, Position, Visit
 from ..messages import Wire
-from . import markers, starts
+from . import markers, splits, starts
 from .experience import LONGEST_STREAK, Experience
 from .fitting import fitted
 from .markers import END, LONG, SHORT, Spot
@@ -24,12 +24,12 @@ from .traffic import Lesson, Traffic
 from .visits import RESULTS, Previous, previous_of
 
 _LOOK_BACK = 20
-_LOSES_RECORDS = "loses records"
 _CHOSEN = {"5m": SHORT, "1h": LONG}
 
 
 class Caching(NamedTuple):
     params: Json
+    is_repaired: bool  # the application's own markers would have been refused
     visit: Visit
     previous: Previous | None  # if this request is meant to read its entry
     lesson: Lesson
@@ -43,37 +43,50 @@ def plan_cache(
     option = options.prompt_cache if options.on_mismatch != "monitor" else None
     tools = starts.tools_key(plan, params)
     system = as_blocks(params.get("system"))
+    family = starts.checksum(system[0]["text"][:64] if system else "")
     shared, prompt_key = starts.starts_of(params, tools, (), traffic)
-    start = starts.checksum(repr(params.get("tool_choice") or {"type": "auto"}), prompt_key) % 10_000
+    start_key = starts.checksum(repr(params.get("tool_choice") or {"type": "auto"}), prompt_key)
+    start = start_key % 10_000  # short, for the record
     previous = previous_of(plan, start, traffic)
-    splits, prompts = starts.inherited_splits(plan, previous, traffic), None
+
+    offsets, prompts = splits.inherited(plan, previous, traffic), None
     # Where thinking comes back without its record, another worker couldn't repeat the split that it was made under.
-    loses_records = plan.history.replies[-1].record is None if plan.history.replies else traffic.fact(_LOSES_RECORDS)
-    if splits is None and option and system and not in_batch and not loses_records:
-        splits, prompts = traffic.shared_starts(tools[0], "\n".join(block["text"] for block in system))
-    if splits:
-        blocks, ends = markers.split_system(system, splits)
+    replies, about_records = plan.history.replies, (family, "loses records")
+    loses_records = replies[-1].record is None if replies else traffic.fact(about_records)
+    if offsets is None and option and system and not in_batch and not loses_records:
+        text = "\n".join(block["text"] for block in system)
+        offsets, prompts = splits.learnt(text, options.scope or "", traffic.prompts(tools[0]))
+    if offsets:
+        blocks, ends = markers.split_system(system, offsets)
         params = params | {"system": blocks}
         shared, _ = starts.starts_of(params, tools, ends, traffic)
     if previous is None and params["messages"] and not wire.origins:
         shared += starts.starts_in_message(params["messages"][0], prompt_key, traffic)
 
-    family = starts.checksum(system[0]["text"][:64] if system else "")
-    experience = Experience(traffic, family, previous, _may_loop(plan, previous))
+    experience = _experience(plan, traffic, family, previous, start_key)
     streak, paused, chosen = _streak(previous), bool(previous and previous.has_paused), _CHOSEN.get(str(option), 0)
     lifetime = chosen or _lifetime_of_end(plan, experience, streak)
     wanted: dict[Spot, int] = {}
     if option and stop is None:
-        wanted = _in_conversation(plan, params["messages"], wire, previous, lifetime)
+        wanted = _in_conversation(plan, params["messages"], wire, experience, lifetime, chosen)
         wanted |= _on_starts(shared, experience, lifetime, chosen)
     elif option:
         wanted = _for_summary(plan, params["messages"], stop, start, traffic.now)
-    params, end = fitted(plan, params, wanted, option)
+    params, marked_for, is_repaired = fitted(plan, params, wanted, option)
 
-    visit = Visit(int(traffic.now) % CLOCK_WRAPS, start, end, 0, streak, int(paused), 0, list(splits or ()))
-    facts = experience.facts(shared) | {_LOSES_RECORDS: loses_records}
-    lesson = Lesson(experience.outcomes(streak, shared), facts, {tools[0]: prompts} if prompts else {})
-    return Caching(params, visit, previous if option or end else None, lesson)
+    visit = Visit(int(traffic.now) % CLOCK_WRAPS, start, marked_for, 0, streak, int(paused), 0, list(offsets or ()))
+    lesson = experience.lesson(streak, shared)
+    facts = {**lesson.facts, about_records: loses_records}
+    lesson = lesson._replace(facts=facts, prompts={tools[0]: prompts} if prompts else {})
+    return Caching(params, is_repaired, visit, previous if option or marked_for else None, lesson)
+
+
+def _experience(plan: Plan, traffic: Traffic, family: int, previous: Previous | None, start_key: int) -> Experience:
+    history, opens_with_much = plan.history, starts.opens_with_much(plan.history)
+    until = history.end if history.last_reply_at is None else history.last_reply_at + 1
+    may_be_resent = not previous.is_step if previous else opens_with_much
+    resendable = starts.start_of_history(plan, until, start_key, traffic) if may_be_resent else None
+    return Experience(traffic, family, previous, _may_loop(plan, previous), opens_with_much, resendable)
 
 
 def _may_loop(plan: Plan, previous: Previous | None) -> bool:
@@ -109,10 +122,11 @@ def _for_summary(plan: Plan, messages: list[Json], cut: Position | None, start: 
 
 
 def _in_conversation(
-    plan: Plan, messages: list[Json], wire: Wire, previous: Previous | None, end: int
+    plan: Plan, messages: list[Json], wire: Wire, experience: Experience, end: int, chosen: int
 ) -> dict[Spot, int]:
+    """`end` is the lifetime for the request's end, and `chosen` the one that the application asks for, or 0."""
     wanted = {Spot(END): end} if end else {}
-    if previous is None:
+    if (previous := experience.previous) is None:
         return wanted
     visit, read = previous.visit, plan.thinking.read
     if visit and visit.cleared & RESULTS and (stable := _before_kept_results(plan, messages)):
@@ -120,24 +134,27 @@ def _in_conversation(
     # After a loss, the cache may still hold the request for the last reply that keeps its thinking.
     reply_at = read[-1].position if plan.thinking.lost and read else previous.reply_at
     index = next((at for at in reversed(list(wire.origins)) if wire.origins[at] <= reply_at), None)
-    if index is not None and (end or previous.is_cached):
+    lifetime = end or (visit.lifetime if visit and previous.is_cached else 0)
+    if experience.resendable and experience.is_resent and not previous.is_cached:
+        lifetime = chosen or max(end, experience.lifetime_of_shared(experience.resendable))
+    if index is not None and lifetime:
         since = sum(len(as_blocks(message["content"])) for message in messages[index - 1 :])
         # The earlier turns of a call that we don't know may be examples, which other calls have too.
-        if since >= _LOOK_BACK - 1 or not end or visit is None:
+        if since >= _LOOK_BACK - 1 or not end or visit is None or experience.is_resent:
             last = markers.last_spot(messages, index)
             is_very_last = last and last[1:] == (index - 1, len(as_blocks(messages[index - 1]["content"])) - 1)
             spot = last if is_very_last else next(markers.spots(messages, range(index, len(messages))), last)
-            wanted |= {spot: end or (visit.lifetime if visit else SHORT)} if spot else {}
+            wanted |= {spot: lifetime} if spot else {}
     return wanted
 
 
 def _before_kept_results(plan: Plan, messages: list[Json]) -> Spot | None:
     """The last place that stays the same when the API clears one more tool result."""
     edit: Json = next(iter(edits_of(plan.desired.params, "clear_tool_uses")), {})
-    kept = edit.get("keep", {}).get("value", 3)
+    kept = (edit.get("keep") or {}).get("value", 3)
     for index in reversed(range(len(messages))):
         calls = [block for block in as_blocks(messages[index]["content"]) if block.get("type") == "tool_use"]
-        kept -= sum(call["name"] not in edit.get("exclude_tools", ()) for call in calls)
+        kept -= sum(call["name"] not in (edit.get("exclude_tools") or ()) for call in calls)
         if calls and kept <= 0:
             return markers.last_spot(messages, index + (not edit.get("clear_tool_inputs")))
     return None

@@ -1,17 +1,17 @@
-"""The starts that a request may share with other conversations: its tools, its prompt, a long first message."""
+"""The starts that a request may share with other conversations: its tools, its prompt, its first messages."""
 
 import marshal
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from itertools import takewhile
 from typing import NamedTuple
 from zlib import crc32
 
 from ...api.content import Json, as_blocks
-from ...history.thinking import is_bound
+from ...history.history import History
 from ...plan.plan import Plan
-from ...records.record import Visit
-from .markers import MESSAGES, SYSTEM, TOOLS, Spot
+from ...records.record import Position
+from .markers import END, MESSAGES, SYSTEM, TOOLS, Spot
 from .traffic import Sighting, Traffic
-from .visits import Previous
 
 _SMALLEST = 1_600  # characters; the API caches nothing under 512 tokens
 _SETTINGS = ("model", "output_config", "speed")
@@ -39,16 +39,6 @@ def checksum(text: str, before: int = 0) -> int:
     return crc32(text.encode(errors="surrogatepass"), before)
 
 
-def inherited_splits(plan: Plan, previous: Previous | None, traffic: Traffic) -> Sequence[int] | None:
-    """Where the prompt has to be split, if thinking or a cache entry was made under some split."""
-    bound = next(filter(is_bound, reversed(plan.thinking.read)), None)
-    if bound and plan.caps.prefix_check:
-        if bound.record:
-            return Visit(*bound.record.visit).splits if bound.record.visit else ()
-        return traffic.fact(bound.turn.thinking_ids[-1]) or ()
-    return previous.visit.splits if previous and previous.visit and previous.is_cached else None
-
-
 def starts_of(params: Json, tools: tuple[int, int], ends: Collection[int], traffic: Traffic) -> tuple[list[Start], int]:
     """Those large enough to cache, shortest first, and the whole prompt's key. `ends` is from `split_system`."""
     (key, size), found = tools, []
@@ -74,3 +64,15 @@ def starts_in_message(message: Json, key: int, traffic: Traffic) -> list[Start]:
         found.append(Start(Spot(MESSAGES, 0, index), key, traffic.fact(key), len(blocks) - 1 - index))
     seen = [start for start in found[:-_LAST_BLOCKS] if start.seen]
     return seen[-1:] + found[-_LAST_BLOCKS:]
+
+
+def start_of_history(plan: Plan, until: int, key: int, traffic: Traffic) -> Start:
+    """The turns before a position, which an application may send again with another question or for another answer."""
+    key = hash((key, plan.desired.options.scope, plan.history.digest(Position(until))))
+    return Start(Spot(END), key, traffic.fact(key))
+
+
+def opens_with_much(history: History) -> bool:
+    """Whether what precedes the first reply is large enough to cache by itself."""
+    opening = takewhile(lambda turn: turn.role != "assistant", history.turns)
+    return 4 * sum(turn.size.tokens for turn in opening) >= _SMALLEST

@@ -4,11 +4,8 @@ from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 from ...caches import Cache
-from ...prompt.diff import common_length, line_start
 
 _MEMORY = 0.98  # how much of its weight an outcome keeps when the next one comes
-_PROMPTS_FOR_SAME_TOOLS = 12
-_SHORTEST_SHARED = 400  # characters
 _ENTRY = 1_400  # bytes for the largest fact, or for a prompt without its text, with its key and its place in the cache
 
 
@@ -35,12 +32,14 @@ class Sighting(NamedTuple):
 class Prompt(NamedTuple):
     text: str
     is_shared: bool  # it is the start of several prompts
+    scope: str | None = None  # the user who sent it, or None if it is the start of several users' prompts
 
 
 class Lesson(NamedTuple):
     outcomes: list[tuple[Hashable, Odds]]
     facts: Mapping[Hashable, Any]
     prompts: Mapping[Hashable, list[Prompt]]
+    facts_if_read: Mapping[Hashable, Any] = {}  # in case most of the request turns out to be in the cache
 
 
 class Memory:
@@ -64,24 +63,8 @@ class Traffic(NamedTuple):
     def odds(self, key: Hashable) -> Odds:
         return self.fact(key) or Odds()
 
-    def shared_starts(self, tools: int, prompt: str) -> tuple[list[int], list[Prompt]]:
-        """The lengths of the starts that this prompt shares with others, and the prompts to remember from now on."""
-        known = self.memory.prompts.get((self.endpoint, tools)) or []
-        common = [(common_length(item.text, 0, prompt, 0), item) for item in known]
-        length, nearest = max(common, default=(0, Prompt("", False)))
-        if length == len(prompt):
-            new = [nearest]
-        elif (length := line_start(prompt, length)) < _SHORTEST_SHARED:
-            new = [Prompt(prompt, False)]
-        else:  # a prompt that mostly goes its own way may be another agent's, with a shared start of its own
-            new = [Prompt(prompt[:length], True), *([Prompt(prompt, False)] if 2 * length < len(prompt) else ())]
-            known = [item for item in known if item is not nearest or 2 * length < len(item.text)]
-        starts = [item for item in dict.fromkeys([*new, *known]) if item.is_shared and prompt.startswith(item.text)]
-        lengths = [0]
-        for length in sorted(len(item.text) for item in starts if len(item.text) < len(prompt)):
-            # A start that grew by a line would confirm a guess at that line of another user's prompt.
-            lengths += [length] if length - lengths[-1] >= _SHORTEST_SHARED else []
-        return lengths[1:2] + lengths[2:][-1:], list(dict.fromkeys([*starts, *new, *known]))[:_PROMPTS_FOR_SAME_TOOLS]
+    def prompts(self, tools: int) -> list[Prompt]:
+        return self.memory.prompts.get((self.endpoint, tools)) or []
 
     def learn(self, lesson: Lesson) -> None:
         facts = dict(lesson.facts)

@@ -10,6 +10,7 @@ from ...history.history import History, positions
 from ...history.turn import Turn
 from ...plan.plan import Plan
 from ...records.record import Position, Record, Visit
+from ...report import Report
 from .markers import LONG, SHORT
 from .traffic import Lesson, Traffic
 
@@ -121,8 +122,10 @@ def completed(visit: Visit, response: Json) -> Visit:
     return visit._replace(cached_tokens=cached, cleared=_cleared(response))
 
 
-def with_reply(lesson: Lesson, plan: Plan, reply: Turn, record: Record, blocks_read: int) -> Lesson:
+def with_reply(lesson: Lesson, plan: Plan, reply: Turn, record: Record, report: Report) -> Lesson:
     visit = Visit(*record.visit)
-    known = Remembered(record.history_digest, record.previous_thinking_id, visit, blocks_read + sum(reply.run_lengths))
+    known = Remembered(record.history_digest, record.previous_thinking_id, visit, report.kept + sum(reply.run_lengths))
     facts = {_key(plan.desired.options.scope, question, reply): known for question in plan.history.turns[-1:]}
+    if 2 * report.cache_read_tokens > report.input_tokens:
+        facts |= lesson.facts_if_read
     return lesson._replace(facts={**lesson.facts, **facts, **dict.fromkeys(record.thinking_ids[-1:], visit.splits)})
