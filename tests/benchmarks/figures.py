@@ -61,6 +61,8 @@ def table(figures):
         alike[key] = row | {"Framework": "Both"} if key in alike else row
     rows = list(alike.values())
     columns = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
+    if len(rows) > 1 and len({row["Framework"] for row in rows}) == 1:
+        del columns["Framework"]
     widths = {name: max(len(name), *(len(row.get(name, "")) for row in rows)) for name in columns}
     rows = [{name: name for name in columns}, {name: "-" * widths[name] for name in columns}, *rows]
     lines = ["| " + " | ".join(row.get(name, "").ljust(widths[name]) for name in columns) + " |" for row in rows]
