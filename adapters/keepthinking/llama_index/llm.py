@@ -68,7 +68,7 @@ class Anthropic(StructuredOutput):
         if params.get("tools"):
             params["tools"] = [tool_forms.definition(tool) for tool in params["tools"]]
         if isinstance(params.get("tool_choice"), str):
-            params["tool_choice"] = tool_forms.choice(params["tool_choice"], required=False, parallel=True)
+            params["tool_choice"] = tool_forms.choice(params["tool_choice"], parallel=True)
         if self.cache_idx == -1:
             params.setdefault("cache_control", default_marker())
         # A marker caches all before it, and the API takes only four, so one does for the stock class's many.
@@ -180,9 +180,11 @@ class Anthropic(StructuredOutput):
         messages = list(chat_history or ())
         if user_msg is not None:
             messages.append(ChatMessage(user_msg) if isinstance(user_msg, str) else user_msg)
-        given = kwargs.pop("tool_choice", self.additional_kwargs.get("tool_choice"))
-        choice = tool_forms.choice(given, required=tool_required, parallel=allow_parallel_tool_calls)
         definitions = [tool_forms.definition(tool) for tool in tools or ()]
+        default = "any" if tool_required else self.additional_kwargs.get("tool_choice") or "auto"
+        # The limit of one call is for the application's tools. Without any, it would only hold back server tools.
+        parallel = allow_parallel_tool_calls or bool(self.tools and not definitions)
+        choice = tool_forms.choice(kwargs.pop("tool_choice", None) or default, parallel=parallel)
         return {"messages": messages, "tools": definitions, "tool_choice": choice, **kwargs}
 
     def _validate_chat_with_tools_response(

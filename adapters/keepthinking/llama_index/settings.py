@@ -155,7 +155,7 @@ class AnthropicSettings(FunctionCallingLLM, Settings):
 
     def _parameters(self, arguments: Json) -> Json:
         """The arguments of `messages.create` but for `messages`, with any options that the call gives."""
-        params: Json = {"model": self.model, "max_tokens": self.max_tokens, "thinking": self.thinking_dict}
+        params: Json = {"model": self.model, "max_tokens": self.max_tokens, "thinking": self.thinking_dict or None}
         params |= self.additional_kwargs | unmasked(arguments)
         for name in ("tools", "mcp_servers", "betas"):
             if (on_model := getattr(self, name)) and not isinstance(params.get(name), str):

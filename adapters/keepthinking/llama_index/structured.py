@@ -23,6 +23,7 @@ from .settings import AnthropicSettings
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_ROOM_FOR_OUTPUT = 8_192  # tokens
 _MOST_OPTIONAL, _MOST_UNIONS = 24, 16  # the API's limits for an output format
 
 
@@ -42,6 +43,11 @@ class StructuredOutput(AnthropicSettings):
         if "$ref" in schema:  # a recursive model; a tool's schema must itself be an object
             as_object |= schema["$defs"][schema["$ref"].rpartition("/")[2]]
         tool = {"name": name, "description": "Give the answer.", "input_schema": as_object}
+        # The model's limits are meant for its chat replies. Like the stock class, don't let them cut an object short.
+        arguments.setdefault("stop_sequences", None)
+        if self._capabilities.structured_output:
+            limit = self.additional_kwargs.get("max_tokens", self.max_tokens)
+            arguments.setdefault("max_tokens", max(limit, _ROOM_FOR_OUTPUT))
         if mode == PydanticProgramMode.DEFAULT and _expressible(schema):
             config = arguments.get("output_config") or self.additional_kwargs.get("output_config") or {}
             form = {"type": "json_schema", "schema": transform_schema(schema)}

@@ -3,6 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import filetype  # type: ignore[import-untyped]
@@ -101,19 +102,21 @@ def _left_out(kind: str, why: str) -> Json:
 
 
 def _file(block: Json) -> Json:
+    """A document's bytes count before its label: uploads call PDFs many things, and "BMW..." is guessed to be a BMP."""
+    kind = block["block_type"]
     if block["data"] is None:
-        return _left_out(block["block_type"], "a file or link is gone")
+        return _left_out(kind, "a file or link is gone")
     raw = resolve_binary(block["data"]).read()
-    mimetype = block["mimetype"] or filetype.guess_mime(raw)
+    mimetype = _PDF if raw.startswith(b"%PDF-") else block["mimetype"] or filetype.guess_mime(raw)
+    if kind == "document" and mimetype != _PDF:
+        with suppress(UnicodeDecodeError):
+            return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": raw.decode()}}
     if mimetype == _PDF or (mimetype or "").startswith("image/"):
         source = {"type": "base64", "media_type": mimetype, "data": b64encode(raw).decode()}
         return {"type": "document" if mimetype == _PDF else "image", "source": source}
-    if block["block_type"] == "image":
-        return _left_out("image", "an image's format is unknown; set image_mimetype")
-    try:
-        return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": raw.decode()}}
-    except UnicodeDecodeError:
-        return _left_out("document", f"a document must be a PDF or UTF-8 text, not {mimetype or 'other bytes'}")
+    if kind == "image":
+        return _left_out(kind, "an image's format is unknown; set image_mimetype")
+    return _left_out(kind, f"a document must be a PDF or UTF-8 text, not {mimetype or 'other bytes'}")
 
 
 def _search_result(block: Json) -> list[Json]:

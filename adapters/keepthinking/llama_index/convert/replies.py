@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from anthropic import types
 from llama_index.core.base.llms.types import (
     ChatMessage,
     ChatResponse,
@@ -21,11 +20,9 @@ from ...adapter import Json, Progress, Result, usage
 from ...adapter import blocks as rules
 from ..attached import Replies, attach
 from ..stored import HIDDEN, KEY, carrier, information
-from . import hidden
+from . import hidden, raw
 
 _GROWTH = 1.1
-_OPTIONAL = {*types.Usage.model_fields, *types.TextBlock.model_fields, *types.ToolUseBlock.model_fields}
-_OPTIONAL -= {"text", "id", "name", "input", "type"}
 
 
 class AnthropicChatResponse(ChatResponse):
@@ -34,28 +31,6 @@ class AnthropicChatResponse(ChatResponse):
 
 class AnthropicCompletionResponse(CompletionResponse):
     citations: list[dict[str, Any]] = Field(default_factory=list)
-
-
-class Fields(dict[str, Any]):
-    """JSON in `response.raw` that reads like the SDK's objects: by attribute, with None for an absent field."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name in self or name in _OPTIONAL:
-            return _readable(self.get(name))
-        raise AttributeError(name)
-
-    def model_dump(self, **options: Any) -> Json:
-        return dict(self)
-
-
-def raw(data: Json) -> Json:
-    return {key: _readable(value) for key, value in data.items()}
-
-
-def _readable(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_readable(item) for item in value]
-    return Fields(value) if isinstance(value, dict) else value
 
 
 def to_response(result: Result, delta: str | None = None) -> AnthropicChatResponse:
@@ -72,7 +47,7 @@ def to_response(result: Result, delta: str | None = None) -> AnthropicChatRespon
     return AnthropicChatResponse(
         message=message,
         delta=delta,
-        raw=raw(result.header | {"content": content, "usage": figures}),
+        raw=raw.of_message(result.header | {"content": content, "usage": figures}, streamed=delta is not None),
         additional_kwargs={
             "usage": figures,
             "stop_reason": result.header.get("stop_reason"),
@@ -170,7 +145,7 @@ class Responses:
         message = ChatMessage(role=MessageRole.ASSISTANT, blocks=[], additional_kwargs={"thinking_delta": thought})
         extra = {"thinking_delta": thought} if thought else {}
         response = AnthropicChatResponse(
-            message=message, delta=text, raw=raw(event), additional_kwargs=extra, citations=[]
+            message=message, delta=text, raw=raw.of_event(event), additional_kwargs=extra, citations=[]
         )
         message.blocks.extend(self._blocks.values())
         response.citations.extend(self._citations)

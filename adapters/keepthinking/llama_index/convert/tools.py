@@ -7,6 +7,7 @@ from llama_index.core.tools import ToolMetadata
 
 from ...adapter import Cache, Json
 
+_CHOICES = {"auto": "auto", "any": "any", "required": "any", "none": "none"}
 _schemas: Cache[tuple[Any, Json | None]] = Cache(1_024)
 
 
@@ -54,11 +55,8 @@ def _may_change(node: Json) -> bool:
     )
 
 
-def choice(given: str | Json | None, *, required: bool, parallel: bool) -> Json:
+def choice(given: str | Json, *, parallel: bool) -> Json:
     """Agents give `initial_tool_choice` as a bare name."""
-    if given is None or given in ("auto", "any", "required", "none"):
-        kind = given or ("any" if required else "auto")
-        given = {"type": "any" if kind == "required" else kind}
-    elif isinstance(given, str):
-        given = {"type": "tool", "name": given}
+    if isinstance(given, str):
+        given = {"type": _CHOICES[given]} if given in _CHOICES else {"type": "tool", "name": given}
     return given if parallel or given.get("type") == "none" else {"disable_parallel_tool_use": True, **given}
