@@ -6,7 +6,7 @@ It keeps `Result.stored` with the reply, and gives it back as `Turn.stored`.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, SecretStr, SkipValidation, field_serializer, field_validator, model_validator
@@ -24,12 +24,13 @@ from .core.history.history import SUMMARY_HEADING
 from .core.history.stock import stock_blocks
 from .core.history.turn import EMPTY, SKIPPED, Turn, require_question
 from .core.options import PER_CALL, OnMismatch, OnPromptChange, Options, PromptCache
-from .core.policy import NEARLY_FULL, Compaction, MemoryPolicy, Size, Summariser, Trigger
+from .core.policy import NEARLY_FULL, POLICY_ARGUMENTS, Compaction, MemoryPolicy, Size, Summariser, Trigger, as_policy
 from .core.records.digests import name_of
 from .core.report import Report
 from .core.seal import Sealer
 from .core.wire.cache.markers import marker as default_marker
 from .core.wire.reply import View
+from .sending import sdk
 from .sending.batches import BatchItem
 from .sending.endpoints import endpoint_of
 from .sending.exchange import Exchange, MissingOutputError, Progress, StreamCutError
@@ -45,8 +46,6 @@ __all__ = [
     "default_marker", "forget_replies", "name_of", "shorthand", "stock_blocks", "text_of", "tool_input", "usage",
     "without",
 ]  # fmt: skip
-
-_POLICY = [item.name for item in fields(Compaction)]
 
 
 class Settings(BaseModel):
@@ -72,11 +71,11 @@ class Settings(BaseModel):
     @field_validator("compaction", mode="before")
     @classmethod
     def _load_policy(cls, policy: Any) -> Any:
-        return Compaction(**policy) if isinstance(policy, dict) and policy.keys() <= {*_POLICY} else policy
+        return as_policy(policy)
 
     @field_serializer("compaction")
     def _dump_policy(self, policy: Compaction | None) -> Json | None:
-        return None if policy is None else {name: getattr(policy, name) for name in _POLICY}
+        return None if policy is None else {name: getattr(policy, name) for name in POLICY_ARGUMENTS}
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
@@ -126,7 +125,7 @@ class Settings(BaseModel):
             overrides: Options from a memory class or middleware. They outrank the model's, but not the caller's.
         """
         require_question(turns)
-        params = dict(params)
+        params = sdk.given(params)
         options = replace(self._options(), **{key: item for key, item in overrides.items() if item}).take(params)
         params = normalised(params)
         scope = str(options.scope or (params.get("metadata") or {}).get("user_id") or signed_in or "")

@@ -43,7 +43,6 @@ from .plan.plan import Plan
 from .plan.removal.review import review
 from .records.record import Flag
 from .remedies import culprit, remedy
-from .repairs.tools import legal_name, with_schema_as_text
 from .report import Cause, Loss, Notice, PrefixMismatchError, Report
 from .seal import Sealer
 from .wire import output
@@ -57,7 +56,7 @@ _MOST_RETRIES = 32  # each gives up a feature, some thinking or some content, so
 _NOT_ONLY_TEXT = ("tools", "mcp_servers", "context_management", "fallbacks")
 _COUNTED = (
     "model", "messages", "system", "tools", "tool_choice", "thinking", "context_management", "mcp_servers",
-    "output_config", "speed", "betas", "extra_headers", "extra_query", "timeout",
+    "output_config", "speed", "betas", "extra_headers", "extra_query", "timeout", "user_profile_id", "workspace_id",
 )  # fmt: skip
 
 
@@ -117,7 +116,9 @@ class Call:
 
     def begin(self, restored: Mapping[int, Turn], notices: Sequence[Notice]) -> None:
         """`restored` has, by index, the whole form of replies that a front end had stripped."""
-        self._restored, self._notices = restored, dict.fromkeys(notices)
+        # Keyed by the stripped turn too, so that one that is later cleared isn't restored.
+        self._restored = {(index, self._turns[index]): whole for index, whole in restored.items()}
+        self._notices = dict.fromkeys(notices)
         self._start()
 
     def _capabilities(self, concessions: Concessions | None) -> capabilities.Capabilities:
@@ -131,20 +132,16 @@ class Call:
         params = with_edit(self._params, self._options.clearing) if self._options.clearing else self._params
         if self._options.instead_of_format and not self._caps.structured_output:
             params = with_output_tool(params, self._options.instead_of_format)
-        if loose := {fix.detail for fix in history.fixes if fix.how == "tool_schema"}:
-            tools = [
-                with_schema_as_text(t) if legal_name(t.get("name", "")) in loose else t for t in params.get("tools", ())
-            ]
-            params = params | {"tools": tools}
         return desire(history, params, self._options, self._caps, self._endpoint.caches.tools)
 
     def _start(self, earlier: Concessions | None = None) -> None:
         """Read the history, and give up what has been taken away. `earlier` are from a reading with other turns."""
-        self._caps, turns, caches = self._capabilities(earlier), self._turns, self._endpoint.caches
+        self._caps, caches = self._capabilities(earlier), self._endpoint.caches
         if self._options.clearing and self._cleared and not self._caps.context_editing:
-            self._options, turns = replace(self._options, clearing=None), self._cleared()
-        if restored := {index: turn for index, turn in self._restored.items() if turns[index] is self._turns[index]}:
-            turns = [restored.get(index, turn) for index, turn in enumerate(turns)]
+            self._options, self._turns = replace(self._options, clearing=None), self._cleared()
+        turns = self._turns
+        if self._restored:
+            turns = [self._restored.get((index, turn), turn) for index, turn in enumerate(turns)]
         given = turns
         if self._options.clearing:
             turns = shed(turns, self._options.clearing, self._caps.body_limit)

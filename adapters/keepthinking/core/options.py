@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from .api.capabilities import check_overrides
 from .api.content import Json
-from .policy import Compaction
+from .policy import Compaction, as_policy
 
 OnMismatch = Literal["recover", "raise", "monitor"]
 OnPromptChange = Literal["auto", "append", "restart"]
@@ -58,7 +58,7 @@ class Options:
         if isinstance(policy := given.get("compaction"), dict):
             by_hand = "type" in policy  # the API's own parameter
             arguments |= {"compaction": policy} if by_hand else {}
-            given["compaction"] = None if by_hand else Compaction(**policy)
+            given["compaction"] = None if by_hand else as_policy(policy)
         if given.get("scope", "") is None:
             del given["scope"]
         return replace(self, **given) if given else self

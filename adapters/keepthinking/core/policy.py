@@ -1,7 +1,7 @@
 """The compaction policy that users write."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Final, Literal
 
@@ -58,6 +58,14 @@ class Compaction:
     def reached(self, tokens: float, messages: int, window: int) -> bool:
         now = {"tokens": tokens, "messages": messages, "fraction": tokens / window}
         return any(all(now[unit] >= amount for unit, amount in clause.items()) for clause in self.clauses)
+
+
+POLICY_ARGUMENTS = tuple(item.name for item in fields(Compaction))
+
+
+def as_policy(given: Any) -> Any:
+    """A dict of the arguments of `Compaction` becomes one. Anything else is left for `Options` to judge."""
+    return Compaction(**given) if isinstance(given, dict) and given.keys() <= {*POLICY_ARGUMENTS} else given
 
 
 @dataclass(frozen=True)

@@ -127,8 +127,7 @@ class Exchange:
     def count_tokens(self) -> int:
         def attempt() -> int:
             with self._recovering():
-                params = self._call.count_request()
-                return int(sdk.resource_for(self._client, params).count_tokens(**params).input_tokens)
+                return sdk.count_tokens(self._client, self._call.count_request())
 
         run_blocking(self._begin(blocking=True))
         return Retrying(retry=retry_never)(attempt)

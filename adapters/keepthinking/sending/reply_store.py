@@ -62,7 +62,8 @@ class _Found(NamedTuple):
 
 def owner_names(scope: str | None, thread: object) -> list[str]:
     """Those that are known, the scope's first."""
-    return [name_of([kind, str(value)], 24) for kind, value in (("scope", scope), ("thread", thread)) if value]
+    ids = {"scope": scope, "thread": thread}
+    return [name_of([kind, str(value)], 24) for kind, value in ids.items() if value not in (None, "")]
 
 
 def forget_replies(turns: Callable[[], Sequence[Turn]], store: Store | None, scope: str | None, thread: object) -> None:

@@ -14,7 +14,7 @@ from ..core.api.content import PLAIN_ONLY, Json
 from ..core.api.params import split_betas
 from ..core.wire.request import Request
 
-_BETA_ONLY = {"betas", "context_management", "mcp_servers", "compaction", "fallbacks", "speed"}
+_BETA_ONLY = {"betas", "context_management", "mcp_servers", "compaction", "fallbacks", "resumption", "speed"}
 
 
 class _Copied(RootModel[Any]):
@@ -52,8 +52,19 @@ def _encode_ours_quickly(client: Any) -> None:
     client._build_request = MethodType(build_encoded, weakref.proxy(client))
 
 
-def resource_for(client: Any, params: Json) -> Any:
+def given(params: Json) -> Json:
+    """Without the arguments that have one of the SDK's values for "no argument"."""
+    return {key: value for key, value in params.items() if not isinstance(value, anthropic.Omit | anthropic.NotGiven)}
+
+
+def _resource_for(client: Any, params: Json) -> Any:
     return client.beta.messages if _BETA_ONLY & params.keys() else client.messages
+
+
+def _with_clients_betas(client: Any, params: Json) -> Json:
+    """A request's `betas` would replace a header that is set on the client."""
+    listed = split_betas(client.default_headers)[0] if "betas" in params else ()
+    return params | {"betas": list(dict.fromkeys([*listed, *params["betas"]]))} if listed else params
 
 
 def _is_bare(method: Any) -> bool:
@@ -63,7 +74,7 @@ def _is_bare(method: Any) -> bool:
 
 
 def create(client: Any, request: Request, *, stream: bool = False) -> Any:
-    params, resource = request.params, resource_for(client, request.params)
+    params, resource = _with_clients_betas(client, request.params), _resource_for(client, request.params)
     bulk = {key: params[key] for key in (("tools", "messages") if request.is_json else ("tools",)) if key in params}
     if _is_bare(resource.create):  # `extra_body` overrides the arguments, so the SDK never walks those
         wrap = _Copied if client.middleware else _Shared
@@ -75,10 +86,11 @@ def create(client: Any, request: Request, *, stream: bool = False) -> Any:
     if not stream and "timeout" not in params and client.timeout == anthropic.DEFAULT_TIMEOUT:
         # Under its default timeout, the SDK refuses an unstreamed call that could take longer.
         params["timeout"] = anthropic.Timeout(max(600, params["max_tokens"] * 3_600 / 128_000), connect=5)
-    # The request's `betas` would replace a header that is set on the client.
-    if "betas" in params and (listed := split_betas(client.default_headers)[0]):
-        params["betas"] = list(dict.fromkeys([*listed, *params["betas"]]))
     return resource.with_raw_response.create(**params, **({"stream": True} if stream else {}))
+
+
+def count_tokens(client: Any, params: Json) -> int:
+    return int(_resource_for(client, params).count_tokens(**_with_clients_betas(client, params)).input_tokens)
 
 
 class Event:

@@ -43,7 +43,7 @@ def is_from_code(block: Json) -> bool:
 
 def is_signed(summary: Json) -> bool:
     """Only on-demand compaction signs a summary."""
-    return "signature" in summary
+    return bool(summary.get("signature"))
 
 
 def unsigned_summary(text: str) -> Json:

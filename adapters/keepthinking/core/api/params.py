@@ -10,7 +10,7 @@ DEFAULT_EFFORT = "default"
 # The parameters that we read or change. In `extra_body`, they would overwrite ours unseen.
 _READ = (
     "system", "tools", "tool_choice", "thinking", "cache_control", "context_management", "metadata", "mcp_servers",
-    "output_config", "stop_sequences", "max_tokens", "model", "compaction", "fallbacks", "container",
+    "output_config", "stop_sequences", "max_tokens", "model", "compaction", "fallbacks", "container", "resumption",
 )  # fmt: skip
 
 
@@ -82,7 +82,7 @@ def has_threshold(params: Json) -> bool:
 
 def with_edit(params: Json, edit: Json) -> Json:
     management = params.get("context_management") or {}
-    others = [other for other in management.get("edits", ()) if other.get("type") != edit["type"]]
+    others = [other for other in management.get("edits") or () if other.get("type") != edit["type"]]
     return params | {"context_management": {**management, "edits": [*others, edit]}}  # `clear_thinking` must be first
 
 

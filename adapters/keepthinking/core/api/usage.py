@@ -1,6 +1,7 @@
 """Arithmetic on the API's `usage` objects."""
 
 from collections.abc import Iterable
+from functools import reduce
 
 from .blocks import SERVER_CALLS
 from .content import Json
@@ -27,16 +28,20 @@ def context_of(response: Json) -> Json:
 
 
 def billed(main: Json, others: Iterable[Json]) -> Json:
-    """`main` with the tokens of every compaction added, which the API leaves out of its top-level figures."""
+    """`main` with the call's other requests added, and every compaction, which the API's top-level figures omit."""
     others = list(others)
     compactions = [
         i for usage in [main, *others] for i in usage.get("iterations") or () if i.get("type") == "compaction"
     ]
-    total = dict(main)
-    for usage in [*others, *compactions]:
-        for key in (*_INPUT, "output_tokens"):
-            total[key] = (total.get(key) or 0) + (usage.get(key) or 0)
-        if split := usage.get("cache_creation"):
-            so_far = total.get("cache_creation") or {}
-            total["cache_creation"] = so_far | {key: (so_far.get(key) or 0) + (n or 0) for key, n in split.items()}
+    return reduce(_added, [*others, *compactions], dict(main))
+
+
+def _added(total: Json, more: Json) -> Json:
+    """Every count adds up, at any depth: tokens, searches, and whatever the API comes to count."""
+    total = dict(total)
+    for key, value in more.items():
+        if type(value) is int:
+            total[key] = (total.get(key) or 0) + value
+        elif isinstance(value, dict) and (counts := _added(total.get(key) or {}, value)):
+            total[key] = counts
     return total

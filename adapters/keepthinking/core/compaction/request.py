@@ -152,11 +152,9 @@ def _transcript(messages: list[Json]) -> str:
             return {**block, "content": [readable(item) for item in block["content"]]}
         return block.get("text", without(block, "signature", "encrypted_content", "cache_control"))
 
-    lines = [
-        json.dumps(
-            {m["role"]: [readable(b) for b in as_blocks(m["content"]) if not is_thinking(b)]}, ensure_ascii=False
-        )
-        for m in messages
-        if m["role"] != "system"
-    ]
+    def line(message: Json) -> str:
+        said = [readable(block) for block in as_blocks(message["content"]) if not is_thinking(block)]
+        return json.dumps({message["role"]: said}, ensure_ascii=False, default=str)
+
+    lines = [line(message) for message in messages if message["role"] != "system"]
     return "\n".join(["A conversation follows, one message on each line.", *lines])

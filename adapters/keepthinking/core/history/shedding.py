@@ -17,9 +17,10 @@ def shed(turns: Sequence[Turn], edit: Json, body_limit: int) -> Sequence[Turn]:
     if sum(turn.size.bytes for turn in turns) <= _FULL * body_limit:
         return turns
     result, size, clearable, excluded = list(turns), 0, [], set()
+    spared = edit.get("exclude_tools") or ()
     for index, turn in enumerate(turns):
         size += turn.size.bytes
-        excluded |= {block.get("id") for block in turn.blocks if block.get("name") in edit.get("exclude_tools", ())}
+        excluded |= {block.get("id") for block in turn.blocks if block.get("name") in spared}
         if turn.only_results and excluded.isdisjoint(turn.results):
             clearable.append(index)
         while size > _FULL * body_limit and len(clearable) > 1:

@@ -1,7 +1,7 @@
 """What the application means now: its prompt, its own system messages and its tools, in a form the endpoint takes."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..api import features
@@ -9,6 +9,7 @@ from ..api.blocks import CHANGES, tool_changes
 from ..api.capabilities import Capabilities
 from ..api.content import TURN_SCOPED, Json, as_blocks, is_blank, is_turn_scoped, text_of, unmarked
 from ..api.params import forced_choice
+from ..caches import Converter
 from ..history.history import History, positions
 from ..history.turn import Turn
 from ..options import Options
@@ -78,7 +79,7 @@ def has_app_text(message: Appended) -> bool:
 
 
 def desire(
-    history: History, params: Json, options: Options, caps: Capabilities, read_tools: Callable[[list[Json]], Tools]
+    history: History, params: Json, options: Options, caps: Capabilities, read_tools: Converter[Tools]
 ) -> Desired:
     leading = [turn for turn in history.prompt if turn.memory in ("", "system")]
     user_memory = [turn for turn in history.prompt if turn.memory in ("user", "user_only")]
@@ -91,7 +92,9 @@ def desire(
     # Where no system message can be sent, the application's later ones join the prompt.
     joins_prompt = not caps.system_messages or (bool(history.app_messages) and ending(history) == "closed")
 
-    tools, toolbox, tool_tokens, tool_repairs = read_tools([*(params.get("tools") or ()), *_missing_toolsets(params)])
+    bound = [*(params.get("tools") or ()), *_missing_toolsets(params)]
+    refused = [fix.detail for fix in history.fixes if fix.how == "tool_schema"]
+    tools, toolbox, tool_tokens, tool_repairs = read_tools(bound, *refused)
     changes = tool_changes(block for turn in leading for block in turn.blocks)
     flatten = bool(changes) or joins_prompt
     changes += tool_changes(block for _, turn in later for block in turn.blocks)

@@ -101,11 +101,13 @@ class Tools(NamedTuple):
     repairs: tuple[str, ...]
 
 
-def read_tools(tools: list[Json]) -> Tools:
-    given: list[Json] = json.loads(SURROGATE.sub("?", json.dumps(tools, default=_plain, ensure_ascii=False)))
+def read_tools(tools: list[Json], *refused: str) -> Tools:
+    """`refused` are the names of those whose schema the API has refused."""
+    dumped = SURROGATE.sub("?", json.dumps(tools, default=_plain, ensure_ascii=False))
+    given: list[Json] = json.loads(dumped, parse_constant=lambda _: None)  # a record stores NaN and infinity as null
     if not all(isinstance(tool, dict) for tool in given):
         raise TypeError("Each entry of tools must be a tool definition (a dict).")
-    made = [sendable(tool) for tool in given]
+    made = [sendable(tool, refused) for tool in given]
     by_key: dict[str, Json] = {}
     for tool, _ in made:
         if unmarked(by_key.setdefault(key_of(tool), tool)) != unmarked(tool):  # Claude could read one and run the other
@@ -118,4 +120,6 @@ def read_tools(tools: list[Json]) -> Tools:
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping | Set):
         return dict(value) if isinstance(value, Mapping) else sorted(value, key=repr)
+    if hasattr(value, "isoformat"):  # a date, which the SDK would send like this too
+        return value.isoformat()
     raise TypeError(f"A tool definition holds a {type(value).__name__}, which can't be sent as JSON.")

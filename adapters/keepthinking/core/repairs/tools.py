@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Container
 from hashlib import sha256
 
 from ..api.content import Json, without
@@ -19,10 +20,10 @@ def legal_name(name: str) -> str:
     return f"{re.sub(r'[^a-zA-Z0-9_-]', '_', name)[:55]}_{sha256(name.encode(errors='replace')).hexdigest()[:8]}"
 
 
-def with_schema_as_text(tool: Json) -> Json:
+def _with_schema_as_text(tool: Json) -> Json:
     """Claude reads the whole schema in the description. The API gets only the names and types that it accepts."""
     schema = tool["input_schema"]
-    parts = [schema, *(part for key in _COMBINATORS for part in schema.get(key, ()) if isinstance(part, dict))]
+    parts = [schema, *(part for key in _COMBINATORS for part in schema.get(key) or () if isinstance(part, dict))]
     fields = {key: field for part in parts for key, field in (part.get("properties") or {}).items()}
     types = {key: field.get("type") if isinstance(field, dict) else None for key, field in fields.items()}
     plain = {key: {"type": kind} if kind in _TYPES else {} for key, kind in types.items() if _is_legal_key(key)}
@@ -31,8 +32,8 @@ def with_schema_as_text(tool: Json) -> Json:
     return {**tool, "description": described, "input_schema": {"type": "object", "properties": plain}}
 
 
-def sendable(tool: Json) -> tuple[Json, list[str]]:
-    """The tool as it can be sent, and the names of the repairs."""
+def sendable(tool: Json, refused: Container[str] = ()) -> tuple[Json, list[str]]:
+    """The tool as it can be sent, and the names of the repairs. The API has `refused` the schemas of some, by name."""
     repairs: list[str] = []
     if (tool.get("type") or "custom") != "custom" or not isinstance(tool.get("name"), str):
         return tool, repairs
@@ -43,7 +44,8 @@ def sendable(tool: Json) -> tuple[Json, list[str]]:
         tool = without(tool, "description")
     if schema.get("type") != "object":
         tool = {**tool, "input_schema": {**schema, "type": "object"}}
-    refused = schema.keys() & _COMBINATORS or not all(map(_is_legal_key, schema.get("properties") or ()))
-    if refused and not tool.get("strict"):  # the API couldn't hold a strict tool to a schema that is only text
-        tool = with_schema_as_text(tool)
+    illegal = schema.keys() & _COMBINATORS or not all(map(_is_legal_key, schema.get("properties") or ()))
+    # The API couldn't hold a strict tool to a schema that is only text.
+    if (illegal or tool["name"] in refused) and not tool.get("strict"):
+        tool = _with_schema_as_text(tool)
     return tool, repairs if tool is given else [*repairs, "tool_schema"]
