@@ -9,7 +9,7 @@ from langgraph.store.memory import InMemoryStore
 
 from keepthinking.langchain import forget
 from keepthinking.testing import Fault, Reply, text
-from tests.chats import LangChainChat, LlamaIndexChat, tool
+from tests.chats import MODEL, LangChainChat, LlamaIndexChat, tool
 
 DAY = datetime.date(2027, 1, 4)  # as YAML reads an example in an OpenAPI file
 
@@ -103,3 +103,23 @@ def test_thread_number_zero_can_be_forgotten(api):
     assert store.search(("keepthinking",))
     forget(state["messages"], reply_store=store, thread_id=0)
     assert not store.search(("keepthinking",))
+
+
+def test_a_null_at_the_end_of_a_stream_leaves_the_container_from_its_start(api):
+    container = {"id": "container_1", "expires_at": "2027-01-04T00:00:00Z"}
+    opening = {"id": "msg_1", "type": "message", "role": "assistant", "model": MODEL, "content": []}
+    events = [
+        {"type": "message_start", "message": {**opening, "container": container, "usage": {"input_tokens": 5}}},
+        {"type": "content_block_start", "index": 0, "content_block": text("")},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "So far"}},
+        {"type": "content_block_stop", "index": 0},
+        {
+            "type": "message_delta",
+            "delta": {"stop_reason": "end_turn", "container": None},
+            "usage": {"output_tokens": 2},
+        },
+        {"type": "message_stop"},
+    ]
+    chat = LangChainChat(api, mode="stream")
+    chat.ask("Go.", Reply.recorded({"events": events}))
+    assert chat.messages[-1].response_metadata["container"]["id"] == "container_1"

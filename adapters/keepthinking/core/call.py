@@ -22,7 +22,7 @@ from typing import Any
 from .api import capabilities, pauses, usage
 from .api.blocks import after_fallback
 from .api.content import Json, as_blocks, without
-from .api.errors import Problem, classify
+from .api.errors import Problem, classify, is_misuse
 from .api.params import forced_choice, has_threshold, with_edit, with_output_tool
 from .api.stream import Assembler
 from .compaction.jobs import Jobs
@@ -109,7 +109,7 @@ class Call:
             options = replace(options, compaction=None)
         self._turns, self._params, self._options, self._endpoint = turns, params, options, endpoint
         self._sealer, self._view, self._cleared = sealer, view, cleared
-        self._retries = 0
+        self._retries, self._misused = 0, False
         self._paused: list[Json] = []  # the responses that have been resumed
         self._discarded: list[Json] = []  # the usage of a reply that lacked a forced call
         self._last: tuple[Request, Plan]  # the request that a response or an error is about
@@ -238,6 +238,7 @@ class Call:
         concessions = None if self._paused or self._retries >= _MOST_RETRIES else remedy(error, *self._last)
         if concessions:
             self._retries += 1
+            self._misused |= is_misuse(error)
             self._concede(concessions)
         return concessions is not None
 
@@ -257,8 +258,9 @@ class Call:
         return culprit(error, *self._last)
 
     @property
-    def refused(self) -> Mapping[str, Any]:
-        return self._concessions.refused
+    def endpoint_lacks(self) -> Mapping[str, Any]:
+        """The refusals that later calls should expect too. One request's own fault mustn't cost others a feature."""
+        return {} if self._misused else self._concessions.refused
 
     @property
     def expects_only_text(self) -> bool:
@@ -319,7 +321,7 @@ class Call:
         stop_reason = response.get("stop_reason")
         notices = [*self._notices, *compacting.notices, *[Notice.ASKED_AGAIN] * len(self._discarded)]
         notices += [Notice.STILL_PAUSED] if self._paused and stop_reason == "pause_turn" else []
-        refusals = [f"{Notice.REFUSED}:{name}" for name in self.refused]
+        refusals = [f"{Notice.REFUSED}:{name}" for name in self._concessions.refused]
         so_far = Report(
             changes=("handoff",) * self._handed_over,
             retries=self._retries,

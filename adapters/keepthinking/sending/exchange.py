@@ -191,8 +191,8 @@ class Exchange:
         return assembler.take()
 
     async def _finish(self, response: Json, blocking: bool = False) -> Result:
-        if self._call.refused:  # only now is it known that going without them works
-            remember_refusals(self._endpoint, self._call.refused)
+        if limits := self._call.endpoint_lacks:  # only now is it known that going without them works
+            remember_refusals(self._endpoint, limits)
         with _publishing_errors(self._publisher):
             result = self._call.finish(response)
         self._endpoint.traffic.learn(result.lesson)

@@ -21,9 +21,8 @@ _DAMAGED = (
     "final block in an assistant message cannot be",
 )
 MANY_IMAGES = r"(?i)many-images? requests|too (?:much media|many images)"
-_DAMAGED_SUMMARY = (
-    r"(?i)compaction block \w+ does not match|invalid signature in compaction block"  # Bedrock has no codes
-)
+# By its words, because Bedrock has no error codes.
+_DAMAGED_SUMMARY = r"(?i)compaction block \w+ does not match|invalid signature in compaction block"
 _TOOL_CODES = ("tool_reference_unresolved", "tool_name_conflict", "available_tools_limit_exceeded")
 
 
@@ -90,6 +89,11 @@ def classify(error: BaseException, sent: Sent) -> Trouble | None:
     about_a_change = re.search(r"tool_(addition|removal)", message) or _points_at_tool_change(message, sent)
     misplaced = features.SYSTEM_MESSAGES in sent.features and "'system' must" in message
     return Trouble(Problem.BAD_APPENDED_MESSAGE) if (changes_tools and about_a_change) or misplaced else None
+
+
+def is_misuse(error: BaseException) -> bool:
+    """Whether the endpoint has a feature, and refuses only the way that this request uses it."""
+    return any(re.search(feature.misuse, message_in(error)) for feature in features.ALL if feature.misuse)
 
 
 def _points_at_tool_change(message: str, sent: Sent) -> bool:

@@ -19,6 +19,8 @@ class Feature:
     """A field of a system message that needs the beta. The adapters take it from the application's own message."""
     refusal: str = ""
     """A pattern for the 400 of an endpoint that lacks it. A 400 that names the beta also counts."""
+    misuse: str = ""
+    """A pattern for those refusals that are the fault of one request, and so say nothing about the endpoint."""
     fallback: Mapping[str, Any] = field(default_factory=dict)
     """The entries of `Capabilities` that hold after a refusal. Empty if we can't do without the feature."""
 
@@ -36,7 +38,8 @@ TOOLS_BY_REFERENCE = Feature(
 CLEAR_AT = Feature(
     "mid-conversation-system-clear-at-2026-08-21",
     message_field="clear_at",
-    refusal="clear_at",
+    refusal=r"clear_at\b",
+    misuse=r"clear_at: Input should be",
     fallback={"clear_at": False},
 )
 MESSAGE_EFFORT = Feature(
@@ -50,9 +53,10 @@ SYSTEM_MESSAGES = Feature(
 )
 AUTOMATIC_CACHING = Feature(refusal=_UNKNOWN + r".*(?<![.\w])cache_control", fallback={"automatic_caching": False})
 FORCED_TOOL = Feature(refusal=r"tool_choice.*not supported", fallback={"forced_tool": False})
+_SCHEMA_TOO_BIG = r"(?i:schema|grammar).* too (many|complex|large)"
 OUTPUT_FORMAT = Feature(
-    refusal=r"allowedPartnerModelFeatures.*structured_output|(?i:schema|grammar).* too (many|complex|large)"
-    r"|output_config\.format",
+    refusal=rf"allowedPartnerModelFeatures.*structured_output|{_SCHEMA_TOO_BIG}|output_config\.format",
+    misuse=rf"{_SCHEMA_TOO_BIG}|output_config\.format\.schema",
     fallback={"structured_output": False},
 )
 SUMMARY_INSTRUCTIONS = Feature(refusal=r"compaction\.instructions is not", fallback={"summary_instructions": False})

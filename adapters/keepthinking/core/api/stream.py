@@ -19,6 +19,11 @@ GOES_ON = ("pause_turn", "compaction")
 _TEXT_DELTAS: dict[str, Literal["text", "thinking"]] = {"text_delta": "text", "thinking_delta": "thinking"}
 
 
+def _given(fields: Json) -> Json:
+    """A null at the end of a stream doesn't take back what its start has said, such as the container."""
+    return {key: value for key, value in fields.items() if value is not None}
+
+
 class Assembler:
     def __init__(
         self,
@@ -68,11 +73,9 @@ class Assembler:
             for index, block in enumerate(event["message"].get("content") or ()):  # a call from code may be here whole
                 pieces = [*pieces, *self._start(index, block), *self._stop(index, False)]
         elif kind == "message_delta":
-            usage = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
-            self.header = self.header | event["delta"] | {"usage": (self.header.get("usage") or {}) | usage}
-            self.header |= {
-                key: value for key, value in without(event, "type", "delta", "usage").items() if value is not None
-            }
+            usage = (self.header.get("usage") or {}) | _given(event.get("usage") or {})
+            changes = _given(event["delta"] | without(event, "type", "delta")) | {"usage": usage}
+            self.header = event["delta"] | self.header | changes
             pieces = [piece for index in list(self._open) for piece in self._stop(index, False)]
             pieces += self._retract(list(self._runnable), self.header["stop_reason"]) if self.finished else []
         elif kind == "message_stop":  # Bedrock puts a guardrail's verdict here
