@@ -23,6 +23,7 @@ def fake_claude(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch)
     from .testing import FakeClaude
     from .testing.redirect import environment, intercepting
 
+    # Not `installed`: if the test patches the same variables, only one `monkeypatch` can undo both in the right order.
     with FakeClaude() as fake, intercepting(fake):
         for name, value in environment(fake).items():
             if value is None:

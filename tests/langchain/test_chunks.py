@@ -4,7 +4,7 @@ from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 
 from keepthinking.adapter import Progress
-from keepthinking.langchain.replies import Chunker
+from keepthinking.langchain.chunks import Chunker
 
 CALL = {"type": "tool_use", "id": "toolu_1", "name": "a", "input": {}}
 PIECES = [

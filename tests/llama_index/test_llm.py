@@ -27,7 +27,7 @@ from pydantic import BaseModel, Field
 
 from keepthinking import Compaction, PrefixMismatchError, ThinkingLostWarning
 from keepthinking.llama_index import Anthropic, report
-from keepthinking.llama_index.convert import replies
+from keepthinking.llama_index.convert import streams
 from keepthinking.testing import FakeClaude, Fault, Reply, call, text
 from tests.llama_index.kit import SECRET, add, ask, claude, system, user
 
@@ -342,9 +342,9 @@ async def test_a_stream_that_ends_quietly_without_a_stop_reason_is_not_an_answer
 
 
 def test_streamed_arguments_grow_and_are_parsed_in_linear_time(api, llm, monkeypatch):
-    parsed, stock = [], replies.from_json
+    parsed, stock = [], streams.from_json
     monkeypatch.setattr(
-        replies, "from_json", lambda data, **options: parsed.append(len(data)) or stock(data, **options)
+        streams, "from_json", lambda data, **options: parsed.append(len(data)) or stock(data, **options)
     )
     api.script(call("write", body="x" * 16_000))
     responses = llm.stream_chat([user("Write.")], tools=[{"name": "write", "input_schema": {"type": "object"}}])

@@ -19,9 +19,11 @@ from pydantic import ConfigDict
 
 from ..adapter import PER_CALL, BatchItem, Exchange, Json, Settings, StreamCutError, capabilities, name_of, without
 from . import orders, tracing, upstream
-from .replies import Chunker, MissingOutput, errors, to_message, to_result
+from .ai_messages import through_v1
+from .chunks import Chunker
+from .replies import MissingOutput, errors, to_message, to_result
 from .reply_store import store_for
-from .turns import through_v1, to_turns
+from .turns import to_turns
 
 _NOT_IN_STOCK_KEY = (
     "anthropic_api_url", "betas", "capabilities", "container", "context_management", "default_headers", "inference_geo",

@@ -19,7 +19,7 @@ def _reply_block(block: Json) -> Json:
         return without(block, "citations", "annotations")
     if block.get("type") not in ("reasoning", "reasoning_content"):
         return block
-    held = block.get("reasoning_content") or {"text": block.get("reasoning"), **block.get("extras", {})}
+    held = block.get("reasoning_content") or {"text": block.get("reasoning"), **(block.get("extras") or {})}
     if data := held.get("redacted_content"):
         return {"type": "redacted_thinking", "data": data.decode("latin-1") if isinstance(data, bytes) else data}
     return {"type": "thinking", "thinking": held.get("text") or "", "signature": held.get("signature") or ""}

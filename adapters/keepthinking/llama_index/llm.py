@@ -13,7 +13,8 @@ from llama_index.core.tools import BaseTool
 from ..adapter import BatchItem, Exchange, Json, Progress, Result, Turn, default_marker, tool_input
 from . import attached, engines, templates
 from .convert import tools as tool_forms
-from .convert.replies import AnthropicChatResponse, AnthropicCompletionResponse, Responses, to_completion, to_response
+from .convert.replies import AnthropicChatResponse, AnthropicCompletionResponse, to_completion, to_response
+from .convert.streams import Responses
 from .convert.turns import to_turns
 from .credentials import masked_in_spans
 from .events import Observed

@@ -17,7 +17,7 @@ from llama_index.core.types import PydanticProgramMode
 from pydantic import BaseModel
 
 from ..adapter import Json, without
-from .convert.replies import GrowingJson
+from .convert.streams import GrowingJson
 from .events import dispatcher
 from .settings import AnthropicSettings
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Hashable, Iterator
 from itertools import groupby, zip_longest
 
-from ...core.api.blocks import after_fallback, is_summary
+from ...core.api.blocks import after_fallback, is_summary, is_thinking
 from ...core.api.content import Json, unmarked
 from ..explaining.diffs import field_diff
 from ..findings import Change
@@ -95,5 +95,5 @@ def _blocks(turn: list[Message]) -> list[Json]:
 
 def _is_prefill(request: Request, turn: list[Message]) -> bool:
     """A turn with any other kind of block may be a paused one, which is resumed by sending it last."""
-    kinds = {str(block.get("type")) for block in _blocks(turn)} - {"thinking", "redacted_thinking"}
+    kinds = {str(block.get("type")) for block in _blocks(turn) if not is_thinking(block)}
     return turn[0].role == "assistant" and kinds == {"text"} and request.refuses_prefill and not request.compacts

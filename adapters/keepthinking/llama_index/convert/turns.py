@@ -22,6 +22,7 @@ _ROLES = {
     "assistant": "assistant", "chatbot": "assistant", "model": "assistant",
 }  # fmt: skip
 _ALREADY_PLAIN = frozenset((TextBlock, ThinkingBlock, ToolCallBlock))
+_MALFORMED = (KeyError, ValueError, TypeError, AttributeError)
 _NO_EXTRAS = (None, None, None, None, None, None)
 # An agent's answer to a call that we renamed. Thinking from the first release is bound to it for a plain rename.
 _NOT_FOUND = re.compile(rf"Tool (\S+__(?:unfinished|means_\S+){rules.UNAVAILABLE}) not found\.")
@@ -46,18 +47,18 @@ def to_turns(messages: Sequence[ChatMessage], cache_at: int | None = None) -> li
                 role, blocks, extra = _from_ag_ui(role, blocks, extra)
             extras = _extras(extra) if extra else _NO_EXTRAS
             is_prompt = index == 0 and role == "system"
-            convert = _turns_of if is_prompt else _convert  # to convert a prompt is quicker than to look it up
-            turn, shared = convert((role, blocks, extras))
+            convert = _convert if is_prompt else _convert_cached  # to convert a prompt is quicker than to look it up
+            turn, memory_text = convert((role, blocks, extras))
         except RecursionError:
             raise ValueError(f"Message {index} is nested too deeply to be sent as JSON.") from None
-        except (KeyError, ValueError, TypeError, AttributeError) as error:
+        except _MALFORMED as error:
             if not isinstance(message, ChatMessage):
                 raise TypeError(f"Message {index} must be a ChatMessage, not a {type(message).__name__}.") from None
             reason = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"Message {index} ({_ROLES.get(message.role)}) can't be sent: {reason}") from error
         turns.append(turn)
-        if shared:
-            memory.append(shared)
+        if memory_text:
+            memory.append(memory_text)
         elif extra and turn.role == "assistant" and "tool_call_id" in extra:
             echoes.append(index)
     for index in echoes:
@@ -107,7 +108,8 @@ def _prompt(text: str) -> Turn:
     return Turn.of("system", text)
 
 
-def _turns_of(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
+def _convert(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
+    """The message's turn, and a second one for any memory text that shares the message with instructions."""
     role, given, (answers, marker, calls, is_memory, fields, status) = data
     blocks = content.to_api(given, assistant=role == "assistant")
     held: Json = next((b["additional_information"] for b in given if b["block_type"] == "thinking"), {})
@@ -134,13 +136,13 @@ def _turns_of(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
     return Turn.of("user", shorthand(blocks), held.get(KEY)) if blocks else EMPTY, None
 
 
-_convert = Converter(_turns_of, lambda turns: turns[0].weight)
+_convert_cached = Converter(_convert, lambda turns: turns[0].weight)
 
 
 def _with_hidden(blocks: list[Json], rest: Json) -> list[Json]:
     try:
         return hidden.join(blocks, rest)
-    except (KeyError, ValueError, TypeError, AttributeError) as error:
+    except _MALFORMED as error:
         raise ValueError(f"its {HIDDEN!r} entry is damaged; remove it or restore it") from error
 
 
