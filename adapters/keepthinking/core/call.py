@@ -198,9 +198,9 @@ class Call:
             if failure:
                 error, self._last = failure
                 raise error
-        return self.request()
+        return self._request()
 
-    def request(self, binding: str | None = None, *, in_batch: bool = False) -> Request:
+    def _request(self, binding: str | None = None, *, in_batch: bool = False) -> Request:
         """The main request, without compacting first."""
         plan = self._plan(self._concessions)
         summary = plan.history.summary
@@ -213,7 +213,7 @@ class Call:
 
     def batch_request(self) -> Request:
         """A batch item can't be retried, so it carries the setting of a retry, unless a loss is to be an error."""
-        request = self.request("drop_block" if self._options.on_mismatch == "recover" else None, in_batch=True)
+        request = self._request("drop_block" if self._options.on_mismatch == "recover" else None, in_batch=True)
         blocks = (block for message in request.params["messages"] for block in as_blocks(message["content"]))
         if self._last[1].delivered.toolbox.can_wait or any("status" in b for b in blocks if b["type"] == "tool_result"):
             raise ValueError("A batch takes no `wait` tool and no result with a status. Make an ordinary call.")
@@ -279,16 +279,15 @@ class Call:
     def demands_output(self) -> bool:
         return bool(output.missing(self._last[1], [], None))
 
-    def _may_ask_again(self) -> bool:
-        """Whether a forced call could only be asked for in words, and this is the first try."""
+    def _forced_in_words(self) -> bool:
+        """Whether the application forces a call that the latest request could only ask for."""
         request, plan = self._last
-        return output.forces_call(plan) and not (forced_choice(request.params) or self._paused or self._discarded)
+        return output.forces_call(plan) and not forced_choice(request.params)
 
     def assembler(self) -> Assembler:
         """For the reply to the latest request."""
-        request, plan = self._last
-        in_words = output.forces_call(plan) and not forced_choice(request.params)
-        awaited = partial(output.is_forced_call, plan) if in_words else None
+        _, plan = self._last
+        awaited = partial(output.is_forced_call, plan) if self._forced_in_words() else None
         return Assembler(partial(output.shown, plan), hold_calls=self.may_fall_back, awaited=awaited)
 
     def resume(self, response: Json) -> bool:
@@ -297,7 +296,8 @@ class Call:
         if stop_reason == "pause_turn" and len(self._paused) < self._options.max_continuations:
             self._paused.append(response)
             return True
-        if stop_reason not in ("end_turn", "stop_sequence", "tool_use") or not self._may_ask_again():
+        is_first_try = not (self._paused or self._discarded)
+        if not (stop_reason in ("end_turn", "stop_sequence", "tool_use") and is_first_try and self._forced_in_words()):
             return False
         if any(output.is_forced_call(plan, output.shown(plan, b, "tool_use")) for b in response["content"]):
             return False

@@ -1,4 +1,4 @@
-"""What to change after an error, so that the next attempt can succeed."""
+"""What to change after an error so that the next attempt can succeed, or else which message to blame."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -60,8 +60,7 @@ def _blocks_in(history: History) -> list[Located]:
 
 def _question_in(history: History) -> int:
     """An answer without part of the question would be wrong, so a fault in that is an error until another follows."""
-    asks = history.turns and history.turns[-1].role == "user" and not history.turns[-1].results
-    return history.end - 1 if asks else NOWHERE
+    return history.end - 1 if history.turns and history.turns[-1].is_question else NOWHERE
 
 
 def _without_refused_content(error: BaseException, request: Request, plan: Plan) -> Concessions | None:
@@ -106,7 +105,7 @@ def _with_large_blocks_cut(trouble: Trouble, plan: Plan) -> Concessions | None:
     turns = [(at, turn.role, turn.blocks) for at, turn in _taking_room(plan.history, in_bytes) if at != question]
     if not (fixes := refused.for_size(turns, limit, in_bytes=in_bytes)):
         return None
-    again = replace(Compacting(), usage=progress.usage, overflowed=True, limits=trouble.limits)
+    again = Compacting(usage=progress.usage, overflowed=True, limits=trouble.limits)
     return replace(plan.concessions.with_fixes(fixes), compacting=again if progress.error else progress)
 
 
@@ -115,7 +114,7 @@ def culprit(error: BaseException, request: Request, plan: Plan) -> str:
     history, trouble, found = plan.history, classify(error, request), []
     if trouble and trouble.problem in (Problem.TOO_MANY_TOKENS, Problem.TOO_MANY_BYTES):
         in_bytes = trouble.problem == Problem.TOO_MANY_BYTES
-        sizes = {at: turn.size.bytes if in_bytes else turn.size.tokens for at, turn in _taking_room(history, in_bytes)}
+        sizes = {at: turn.size.counted(in_bytes) for at, turn in _taking_room(history, in_bytes)}
         total = sum(sizes.values()) + plan.desired.base_tokens
         found = [at for at, size in sizes.items() if size > total / 2]
     elif not trouble and getattr(error, "status_code", None) in _REFUSED:

@@ -14,7 +14,7 @@ from ..core.call import Endpoint
 from ..core.plan.delivered import Caches
 from ..core.wire.cache.traffic import Memory, Traffic
 from .background import JOBS
-from .reply_store import FORGOTTEN, SAVED
+from .reply_store import FORGOTTEN_KEYS, SAVED
 
 REFUSALS_LAST = 3_600.0
 _ACCOUNT = ("api_key", "auth_token", "aws_access_key", "aws_profile", "project_id", "workspace_id")
@@ -59,7 +59,7 @@ def clear() -> None:
     _skipped = 0.0
     with _lock:
         _refusals.clear()
-    FORGOTTEN.clear()
+    FORGOTTEN_KEYS.clear()
     SAVED.clear()
     TRAFFIC.facts.clear()
     TRAFFIC.prompts.clear()

@@ -37,7 +37,7 @@ Writes = Mapping[Place, Json | None]
 
 PATIENCE = 5.0  # seconds
 _NOTE = 300  # bytes for an entry in either cache
-FORGOTTEN: Cache[bool] = Cache(1_000_000)
+FORGOTTEN_KEYS: Cache[bool] = Cache(1_000_000)
 """The owner, if known, and the last reply's key, for each history that `forget` has been given in this process."""
 SAVED: Cache[bool] = Cache(4_000_000)
 """By owner and key, whether this process could write an entry. If so and it is gone, it was erased or has expired."""
@@ -73,7 +73,7 @@ def forget_replies(turns: Callable[[], Sequence[Turn]], store: Store | None, sco
         raise ValueError("To erase from reply_store, give the scope or the thread's id.")
     with suppress(ValueError):  # then they can't be sent either
         for key in list(reply_keys(turns(), by_text=True).values())[-1:]:
-            FORGOTTEN.put((next(iter(owners), ""), key), True, _NOTE)
+            FORGOTTEN_KEYS.put((next(iter(owners), ""), key), True, _NOTE)
     if store:
         for owner in owners:
             store.swap((), dict.fromkeys(_places_of(owner, store)))
@@ -170,10 +170,10 @@ class Replies:
         return max([*marked, *emptied, *noted], default=-1)
 
     def _notes(self, turns: Sequence[Turn]) -> list[tuple[int, Place]]:
-        """What `FORGOTTEN` has for these turns, each with its turn's index."""
-        keys = reply_keys(turns, by_text=True) if FORGOTTEN else {}
+        """What `FORGOTTEN_KEYS` has for these turns, each with its turn's index."""
+        keys = reply_keys(turns, by_text=True) if FORGOTTEN_KEYS else {}
         notes = [(index, (owner, key)) for index, key in keys.items() for owner in (*self._owners, "")]
-        return [(index, note) for index, note in notes if FORGOTTEN.get(note)]
+        return [(index, note) for index, note in notes if FORGOTTEN_KEYS.get(note)]
 
     def _open(self, entry: Json, key: str, given: Turn) -> Turn | None:
         data = (self._sealer.open(str(entry.get("sealed"))) if lacks_record(given) else None) or {}
@@ -188,7 +188,7 @@ class Replies:
         turns = [*(self._restored.get(index, turn) for index, turn in enumerate(self._turns)), result.turn]
         for index, note in self._notes(turns):
             if index == len(turns) - 1:  # the same conversation is being had again
-                FORGOTTEN.put(note, False, _NOTE)
+                FORGOTTEN_KEYS.put(note, False, _NOTE)
         entries = self._entries(turns, since=len(turns) - 1)
         if (pruning := result.pruning) and result.report.compacted:  # what follows a summary will have other keys
             entries |= self._entries([Turn.of("user", pruning.text, pruning.stored), *turns[pruning.cut :]], since=0)

@@ -53,6 +53,11 @@ def caller_binding(params: Json) -> str | None:
     return setting
 
 
+def tool_type(tool: Json) -> str:
+    """`custom` for one of the application's own, which needn't say so."""
+    return str(tool.get("type") or "custom")
+
+
 def forced_choice(params: Json) -> Json | None:
     choice = params.get("tool_choice")
     return choice if isinstance(choice, dict) and choice.get("type") in ("any", "tool") else None

@@ -12,6 +12,9 @@ class Size(NamedTuple):
     bytes: int
     tokens: int
 
+    def counted(self, in_bytes: bool) -> int:
+        return self.bytes if in_bytes else self.tokens
+
 
 def measure(blocks: list[Json]) -> Size:
     size = characters = _length(blocks)

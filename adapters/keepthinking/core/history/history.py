@@ -176,7 +176,7 @@ class History:
         return replace(self, turns=turns, unusual=unusual, fixes=(*self.fixes, *fixes))
 
     def questions_since(self, position: int) -> int:
-        return sum(t.role == "user" and not t.results for t in self.turns[max(position - self.first, 0) :])
+        return sum(turn.is_question for turn in self.turns[max(position - self.first, 0) :])
 
     def turn(self, position: int) -> Turn:
         return self.turns[position - self.first]

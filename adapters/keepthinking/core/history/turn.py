@@ -130,6 +130,11 @@ class Turn:
         return measure(self.blocks)
 
     @property
+    def is_question(self) -> bool:
+        """A user's own message, as opposed to tool results."""
+        return self.role == "user" and not self.results
+
+    @property
     def weight(self) -> int:
         """The bytes that a cached turn holds beyond its content: its own fields, and its record once that is opened."""
         return 1_500 + 13 * len(self.stored or "")
@@ -214,7 +219,7 @@ def require_question(turns: Sequence[Turn]) -> None:
         turn = turns[index]
         if turn is EMPTY or (turn.role == "user" and all(map(is_blank, turn.blocks))):
             empty = index if empty is None else empty
-        elif turn.role == "user" and turn.unsendable and not turn.results:
+        elif turn.unsendable and turn.is_question:
             raise ValueError(f"Message {index} (user) can't be sent: {turn.unsendable}")
         elif turn.role == "user" or turn.calls or turn.open_server_calls:
             return

@@ -86,4 +86,4 @@ def difference(
 def _serves(history: History, sent: Appended, desired: Appended) -> bool:
     """Without `clear_at`, a reminder that moves along is sent once for each question, not for each tool step."""
     since = history.between(min(max(sent.position, history.first), desired.position), desired.position)
-    return sent.target == desired.target and not any(turn.role == "user" and not turn.results for _, turn in since)
+    return sent.target == desired.target and not any(turn.is_question for _, turn in since)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..api.blocks import tool_changes
 from ..api.content import SURROGATE, Json, unmarked, without
+from ..api.params import tool_type
 from ..api.sizes import estimate_tokens
 from ..repairs.tools import sendable
 
@@ -28,7 +29,7 @@ def definition_of(entry: Json) -> Json:
 
 
 def may_need_beta(tool: Json) -> bool:
-    return tool.get("type", "custom") != "custom" or "input_examples" in tool
+    return tool_type(tool) != "custom" or "input_examples" in tool
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Toolbox:
     @property
     def can_wait(self) -> bool:
         """Calls can run on after a first result only if `tools` has the API's own tool for waiting."""
-        return str(self.declared.get("wait", {}).get("type")).startswith("wait_")
+        return tool_type(self.declared.get("wait", {})).startswith("wait_")
 
     def declaring(self, entries: Mapping[str, Json | None]) -> "Toolbox":
         """With these entries of `tools` added, replaced or, for None, deleted."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..api.blocks import CHANGES
 from ..api.capabilities import Capabilities
 from ..api.content import Json
+from ..api.params import tool_type
 from ..history.history import History
 from .toolbox import MCP, Toolbox, definition_of, key_of
 
@@ -80,9 +81,8 @@ def difference(wire: Toolbox, desired: Toolbox, context: Context) -> tuple[dict[
     blocks = [{"type": "tool_removal", "tool": _reference(key)} for key in removals]
     blocks += [{"type": "tool_addition", "tool": tool} for tool in additions]
     all_deferred = any(declared.values()) and all(tool.get("defer_loading") for tool in wire.declared.values())
-    changed = [have.get(key) or wire.declared[key] for key in removals] + [
-        t for k, t in want.items() if have.get(k) != t
-    ]
+    changed = [have.get(key) or wire.declared[key] for key in removals]
+    changed += [tool for key, tool in want.items() if have.get(key) != tool]
     # No way to refer to a tool without a name is documented.
     nameless = any("name" not in tool and "mcp_server_name" not in tool for tool in changed)
     if nameless or (desired.can_wait and not wire.can_wait):  # only `tools` can hold the tool for waiting
@@ -93,12 +93,13 @@ def difference(wire: Toolbox, desired: Toolbox, context: Context) -> tuple[dict[
 
 
 def _goes_by_value(key: str, tool: Json, caps: Capabilities) -> bool:
-    allowed = caps.mcp_listing if key.startswith(MCP) else not str(tool.get("type")).startswith(_NEVER_BY_VALUE)
+    allowed = caps.mcp_listing if key.startswith(MCP) else not tool_type(tool).startswith(_NEVER_BY_VALUE)
     return allowed and caps.tool_changes == "value"
 
 
 def _kind(tool: Json) -> str:
-    return str(tool.get("type") or "custom").rstrip("0123456789")
+    """Its type without the date."""
+    return tool_type(tool).rstrip("0123456789")
 
 
 def _reference(key: str) -> Json:

@@ -253,13 +253,13 @@ class Record:
         nested = {"update": self.update.dump(), "summary": self.summary and self.summary.dump()}
         values = {key: nested.get(name, getattr(self, name)) for key, name in _FIELDS.items()}
         usual = [values.pop(key) or 0 for key in _USUAL]
-        # The state of a base is stored, to spare each reader a hash of the whole prompt.
+        # `j` is the state of a base, stored to spare each reader a hash of the whole prompt.
         return _sparse(_=usual, j=self.update.base and self.state, **values)
 
     @classmethod
     def load(cls, data: Json) -> "Record":
         values = {name: value for name, value in zip(_USUAL_NAMES, data.get("_", ()), strict=False) if value}
-        values |= {_FIELDS[key]: value for key, value in data.items() if key not in "_j"}
+        values |= {_FIELDS[key]: value for key, value in data.items() if key not in ("_", "j")}
         if "update" in values:
             values["update"] = update = Update.load(values["update"])
             if update.base:

@@ -184,7 +184,7 @@ def for_size(turns: Sequence[tuple[int, str, list[Json]]], limit: int, *, in_byt
     `turns` has each one's position, role and blocks.
     """
     parts = [
-        [(at, measure([at.block])[not in_bytes]) for position, _, blocks in run for at in _outermost(position, blocks)]
+        [(at, measure([at.block]).counted(in_bytes)) for turn, _, blocks in run for at in _outermost(turn, blocks)]
         for _, run in groupby(turns, key=lambda turn: turn[1])
     ]
     totals = [sum(size for _, size in part) for part in parts]

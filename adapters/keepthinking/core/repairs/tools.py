@@ -6,6 +6,7 @@ from collections.abc import Container
 from hashlib import sha256
 
 from ..api.content import Json, without
+from ..api.params import tool_type
 
 is_legal = re.compile(r"[a-zA-Z0-9_-]{1,128}").fullmatch
 _is_legal_key = re.compile(r"[a-zA-Z0-9_.-]{1,64}").fullmatch
@@ -35,7 +36,7 @@ def _with_schema_as_text(tool: Json) -> Json:
 def sendable(tool: Json, refused: Container[str] = ()) -> tuple[Json, list[str]]:
     """The tool as it can be sent, and the names of the repairs. The API has `refused` the schemas of some, by name."""
     repairs: list[str] = []
-    if (tool.get("type") or "custom") != "custom" or not isinstance(tool.get("name"), str):
+    if tool_type(tool) != "custom" or not isinstance(tool.get("name"), str):
         return tool, repairs
     if not is_legal(tool["name"]):
         tool, repairs = {**tool, "name": legal_name(tool["name"])}, ["tool_name"]

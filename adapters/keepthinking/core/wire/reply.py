@@ -40,7 +40,7 @@ def record_of(
     losing = _losing(plan, drops)
     unstored = bool(update.base and losing) and _is_a_waste_to_store(plan, response, *losing)
     update = NO_UPDATE if unstored else update
-    extra_message = history.end - history.first > 1 and {turn.role for turn in history.turns[-2:]} == {"user"}
+    extra_message = len(history.turns) > 1 and history.turns[-2].role == "user" and history.turns[-1].is_question
     restarted_at_step = any(loss.cause == Cause.TOOL_STEP_CHANGES for loss in thinking.losses)
     flags = {
         Flag.KEEP_DROPPING: drops.unnamed,
@@ -50,7 +50,7 @@ def record_of(
         Flag.JOB_STARTED: Notice.COMPACTION_STARTED in compacting.notices,
         Flag.REWOUND: plan.concessions.rewound and plan.past,
         Flag.SUMMARIES_RETIRED: plan.concessions.retired,
-        Flag.SECOND_USER_MESSAGE: extra_message and not history.turns[-1].results,
+        Flag.SECOND_USER_MESSAGE: extra_message,
     }
     context = usage.context_of(response)
     record = Record(

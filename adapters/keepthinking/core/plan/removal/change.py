@@ -60,10 +60,8 @@ class Change:
     def parts_beside(self, lasting: str) -> list[Span]:
         """With this text staying on the wire: what it lacks where there has been a part or a removal."""
         places = [*self._new.spans, *self._passages, *(self._new.in_whole(edit.new) for edit in self.removals)]
-        outline, found = (
-            Outline(self._new.whole),
-            self.desired.compare(self.kind, lasting, self._new.whole) if places else (),
-        )
+        outline = Outline(self._new.whole)
+        found = self.desired.compare(self.kind, lasting, self._new.whole) if places else ()
         added = [edit.new for edit in found if edit.action == Action.ADD and outline.is_whole_lines(edit.new)]
         empty = [Span(place.start, place.start) for place in places if not any(map(place.touches, added))]
         return merged([*empty, *(span for span in added if any(map(span.touches, places)))])
