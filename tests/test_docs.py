@@ -40,6 +40,7 @@ def test_the_examples_run_in_order(page, fake_claude, capsys, monkeypatch, tmp_p
         if key.startswith("test_") and inspect.isfunction(value):
             value(fake_claude)
     assert fake_claude.failed == []
+    assert {seen.headers.get("x-stainless-retry-count", "0") for seen in fake_claude.requests} <= {"0"}
 
 
 @pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("examples/*.ipynb"))], ids=name)
