@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, SecretStr, SkipValidation, field_serializer, field_validator, model_validator
 
-from .core.api import blocks, capabilities, usage
+from .core.api import blocks, capabilities, not_run, usage
 from .core.api.content import Json, as_blocks, shorthand, text_of, tool_input, without
 from .core.api.features import MESSAGE_FIELDS
 from .core.api.params import normalised, user_profile_id
@@ -20,9 +20,10 @@ from .core.caches import Cache, Converter
 from .core.call import Call, Result
 from .core.compaction.pruning import FORGOTTEN, Pruning
 from .core.compaction.request import SUMMARY_INSTRUCTIONS
+from .core.history import malformed
 from .core.history.history import SUMMARY_HEADING
 from .core.history.stock import stock_blocks
-from .core.history.turn import EMPTY, SKIPPED, Turn, require_question
+from .core.history.turn import EMPTY, SKIPPED, Turn
 from .core.options import PER_CALL, OnMismatch, OnPromptChange, Options, PromptCache
 from .core.policy import NEARLY_FULL, POLICY_ARGUMENTS, Compaction, MemoryPolicy, Size, Summariser, Trigger, as_policy
 from .core.records.digests import name_of
@@ -43,8 +44,8 @@ __all__ = [
     "SUMMARY_INSTRUCTIONS", "BatchItem", "Cache", "Compaction", "Converter", "Exchange", "Json", "MemoryPolicy",
     "MissingOutputError", "Piece", "Place", "Progress", "Pruning", "Report", "Result", "Settings", "Size",
     "StreamCutError", "Summariser", "Trigger", "Turn", "Writes", "as_blocks", "blocks", "capabilities",
-    "default_marker", "forget_replies", "name_of", "shorthand", "stock_blocks", "text_of", "tool_input", "usage",
-    "without",
+    "default_marker", "forget_replies", "malformed", "name_of", "not_run", "shorthand", "stock_blocks", "text_of",
+    "tool_input", "usage", "without",
 ]  # fmt: skip
 
 
@@ -124,7 +125,7 @@ class Settings(BaseModel):
             cleared: Gives the turns with the option `clearing` carried out, for an endpoint that refuses it.
             overrides: Options from a memory class or middleware. They outrank the model's, but not the caller's.
         """
-        require_question(turns)
+        malformed.require_question(turns)
         params = sdk.given(params)
         options = replace(self._options(), **{key: item for key, item in overrides.items() if item}).take(params)
         params = normalised(params)

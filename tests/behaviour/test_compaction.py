@@ -2,6 +2,7 @@
 
 import json
 import threading
+from unittest import mock
 
 import pytest
 
@@ -354,6 +355,13 @@ def test_no_turn_waits_for_a_background_summary(start, api):
     [report] = talk(chat, 1, changing=True)
     assert (report.compacted, report.kept, api.last.thinking_kept) == (5, 4, 4)
     assert (len(compactions(api)), api.failed) == (1, [])
+
+
+def test_a_background_summary_that_gets_no_thread_fails_no_turn(start, api):
+    chat = start(compaction=Compaction(("messages", 7), keep=("messages", 2), background=True))
+    with mock.patch.object(threading.Thread, "start", side_effect=RuntimeError("can't start new thread")):
+        reports = talk(chat, 8)
+    assert ([bool(report.compacted) for report in reports], JOBS.running()) == ([False] * 7 + [True], 0)
 
 
 async def test_a_background_summary_under_asyncio(start, api):

@@ -123,3 +123,13 @@ def test_a_null_at_the_end_of_a_stream_leaves_the_container_from_its_start(api):
     chat = LangChainChat(api, mode="stream")
     chat.ask("Go.", Reply.recorded({"events": events}))
     assert chat.messages[-1].response_metadata["container"]["id"] == "container_1"
+
+
+def test_a_call_without_max_tokens_says_so(chat, api):
+    with pytest.raises(TypeError, match="max_tokens must be a number"):
+        chat.ask(max_tokens=None)
+    assert api.requests == []
+
+
+def test_the_workspace_is_a_header_and_so_no_part_of_a_batch_item(chat):
+    assert "workspace_id" not in chat.model.to_batch_item([chat.user("Hello.")], workspace_id="wrkspc_1").params

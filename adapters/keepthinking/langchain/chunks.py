@@ -7,8 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk
 
-from ..adapter import Json, Piece, Progress, Result, without
-from ..adapter import blocks as rules
+from ..adapter import Json, Piece, Progress, Result, not_run, without
 from . import upstream
 from .replies import closing_metadata, header_of
 
@@ -44,7 +43,7 @@ class Chunker:
             elif kind == "close":
                 yield from self._close(index, value)
             elif kind == "retract":  # names add up, so this leaves a name that no tool has
-                yield _call_chunk({"type": "tool_use", "name": rules.UNFINISHED}, index, name=rules.UNFINISHED)
+                yield _call_chunk({"type": "tool_use", "name": not_run.UNFINISHED}, index, name=not_run.UNFINISHED)
             else:
                 self._opening = {} if self._named_last else {"model_name": value.get("model")}
                 if not self._as_strings:  # else it waits for the first block: a string can't become a list cleanly

@@ -27,7 +27,8 @@ def forget(
 ) -> list[BaseMessage]:
     """Copies of the messages without thinking, summaries or records, any of which could hold something erased.
 
-    Ids are kept, so `graph.update_state(config, {"messages": forget(messages)})` replaces the stored ones.
+    Ids are kept, so `graph.update_state(config, {"messages": forget(messages)})` replaces the stored ones. It
+    doesn't remove a message that you have left out: for that, delete the thread first.
     `reply_store` loses all that it has for the `scope`, and all that was made under the `thread_id`.
     """
     copies = [_forgotten(message) for message in listed(messages, "forget")]

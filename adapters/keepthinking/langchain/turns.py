@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from ..adapter import MESSAGE_FIELDS, Converter, Json, Turn, as_blocks, capabilities, without
+from ..adapter import MESSAGE_FIELDS, Converter, Json, Turn, as_blocks, capabilities, malformed, not_run, without
 from ..adapter import blocks as rules
 from . import ai_messages, converse, upstream
 
@@ -19,7 +19,6 @@ _ROLES = {
     "human": "user", "HumanMessageChunk": "user", "user": "user",
     "assistant": "assistant", "ai": "assistant",
 }  # fmt: skip
-_MALFORMED = (KeyError, ValueError, TypeError, AttributeError)
 
 
 def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
@@ -53,18 +52,16 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
             is_prompt = index == 0 and kind == "system" and isinstance(message.content, str)
             convert = _convert if is_prompt else _convert_cached  # to convert a prompt is quicker than to look it up
             turns.append(convert(data, stored))
-        except RecursionError:
-            raise ValueError(f"Message {index} ({kind}) is nested too deeply to be sent as JSON.") from None
-        except _MALFORMED as error:
-            raise ValueError(f"Message {index} ({kind}) has content that can't be sent: {_reason(error)}") from error
+        except (*malformed.ERRORS, RecursionError) as error:
+            raise malformed.error_for(index, kind, malformed.reason(error)) from error
     return turns
 
 
 def _error_content(message: ToolMessage) -> Any:
     """LangGraph answers a call that we renamed by listing the agent's tools, the withdrawn and hidden ones included."""
     name = message.name or ""
-    stock_words = name.endswith(rules.UNAVAILABLE) and message.text.startswith(f"Error: {name} is not a valid tool")
-    return rules.why_not_run(name) if stock_words else message.content
+    stock_words = name.endswith(not_run.UNAVAILABLE) and message.text.startswith(f"Error: {name} is not a valid tool")
+    return not_run.why_not_run(name) if stock_words else message.content
 
 
 def _convert(data: tuple[Any, ...], stored: str | None) -> Turn:
@@ -73,7 +70,7 @@ def _convert(data: tuple[Any, ...], stored: str | None) -> Turn:
         return ai_messages.to_turn(content, stored, *rest)
     try:
         return _from_application(role, content, stored, rest)
-    except _MALFORMED:
+    except malformed.ERRORS:
         if role == "system" or not isinstance(content, list):
             raise
         return _from_application(role, list(map(_or_stand_in, content)), stored, rest)
@@ -92,14 +89,10 @@ def _from_application(role: Any, content: Any, stored: str | None, rest: list[An
 def _or_stand_in(block: Any) -> Any:
     try:
         _from_application("user", [block], None, [None])
-    except _MALFORMED as error:
+    except malformed.ERRORS as error:
         made_up = str(block.get("id")).startswith("lc_")  # LangChain gives some blocks a new id on each call
-        return rules.unsendable(without(block, "id") if made_up else block, _reason(error))
+        return rules.unsendable(without(block, "id") if made_up else block, malformed.reason(error))
     return block
-
-
-def _reason(error: Exception) -> str:
-    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)
 
 
 _convert_cached = Converter(_convert, lambda turn: turn.weight)

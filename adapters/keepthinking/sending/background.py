@@ -102,7 +102,12 @@ class Jobs:
             job = self._add(started)
         running = job.run(work)
         if blocking:
-            threading.Thread(target=run_blocking, args=(running,), name="keepthinking-compaction", daemon=True).start()
+            thread = threading.Thread(target=run_blocking, args=(running,), name="keepthinking-compaction", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # the system has no thread to spare, so the conversation goes on without a summary
+                running.close()
+                self.discard(started.key)
         else:  # an empty context, so that the job belongs to no run's callbacks or stream
             job.task = asyncio.create_task(running, context=contextvars.Context())
 

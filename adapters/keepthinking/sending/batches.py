@@ -7,14 +7,14 @@ from ..core.api.content import Json, without
 
 
 class BatchItem(NamedTuple):
-    """`params` go in the item, and `betas` on `client.beta.messages.batches.create`."""
+    """`params` go in the item, and `betas` on `client.beta.messages.batches.create`, as do any headers."""
 
     params: Json
     betas: list[str]
 
 
 def item_for(params: Json) -> BatchItem:
-    body = without(params, "betas", "extra_headers", "extra_query", "extra_body", "timeout")
+    body = without(params, "betas", "extra_headers", "extra_query", "extra_body", "timeout", "workspace_id")
     return BatchItem(deepcopy(body | params.get("extra_body", {})), list(params.get("betas", ())))
 
 

@@ -1,17 +1,10 @@
 """What the API's content blocks mean for replay. Blocks of unknown types pass through."""
 
-import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
 from .content import Json, is_blank
-
-UNAVAILABLE = "__unavailable"
-"""Put after the name of a call that the application must not run. No tool has the resulting name."""
-
-UNFINISHED = "__unfinished" + UNAVAILABLE
-"""In its place, for a call in a reply that didn't end by asking for its calls."""
-_NOT_RUN = re.compile(rf"(?s)(.*?)(?:(__unfinished)|__means_(.+))?{UNAVAILABLE}\Z")
+from .not_run import UNAVAILABLE, own_name
 
 PAUSE = "keepthinking_pause"
 """The type of the block that marks a pause in a stored reply. It is never sent."""
@@ -96,25 +89,9 @@ def replayable(blocks: list[Json]) -> list[Json]:
         elif (kind == "redacted_thinking" and not block.get("data")) or (kind == "text" and not block.get("text")):
             continue
         elif kind == "tool_use" and block["name"].endswith(UNAVAILABLE):
-            block = {**block, "name": _NOT_RUN.sub(r"\1", block["name"], 1) or UNAVAILABLE}
+            block = {**block, "name": own_name(block["name"])}
         result.append(block)
     return result
-
-
-def not_offered(name: str, offered: Iterable[str]) -> str:
-    """The name for a call to a tool that isn't on offer. Claude sometimes gets only the case wrong."""
-    meant = next((f"__means_{other}" for other in offered if other.casefold() == name.casefold()), "")
-    return name + meant + UNAVAILABLE
-
-
-def why_not_run(name: str) -> str:
-    """What Claude is told of a call that we renamed."""
-    match = _NOT_RUN.fullmatch(name)
-    if match and match[2]:
-        return "This call was not run, because the reply was cut off or stopped. Make it again if it is still needed."
-    if match and match[3]:
-        return f"This call was not run. The tool's name is {match[3]}."
-    return "This call was not run: the tool is not available now, or the call was cut off."
 
 
 def flattened(blocks: Any) -> list[Json]:

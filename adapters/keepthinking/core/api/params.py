@@ -19,6 +19,8 @@ def normalised(params: Json) -> Json:
     if extra := params.get("extra_body"):
         params = params | {key: extra[key] for key in _READ if key in extra} | {"extra_body": without(extra, *_READ)}
     params = {key: value for key, value in params.items() if value is not None}
+    if "max_tokens" not in params:
+        raise TypeError("max_tokens must be a number of tokens: the API has no default.")
     betas = params.pop("betas", [])
     if isinstance(betas, str):
         raise TypeError(f"betas must be a list of strings, such as [{betas!r}].")

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from .blocks import UNAVAILABLE
 from .content import Json, without
+from .not_run import UNAVAILABLE
 
 Piece = tuple[Literal["start", "open", "text", "thinking", "json", "close", "retract"], int, Any]
 """`start` has the message's header; `open` and `close` a block; `text`, `thinking` and `json` a string.

@@ -209,26 +209,6 @@ def _identify(role: Role, blocks: list[Json], digest_of: Callable[[Any], bytes])
     return digest_of([role, said]), ids, lengths
 
 
-def require_question(turns: Sequence[Turn]) -> None:
-    """An empty message isn't sent, and the API would take the reply before it for a prefill.
-
-    An answer without part of the question would be wrong too.
-    """
-    empty = None
-    for index in reversed(range(len(turns))):
-        turn = turns[index]
-        if turn is EMPTY or (turn.role == "user" and all(map(is_blank, turn.blocks))):
-            empty = index if empty is None else empty
-        elif turn.unsendable and turn.is_question:
-            raise ValueError(f"Message {index} (user) can't be sent: {turn.unsendable}")
-        elif turn.role == "user" or turn.calls or turn.open_server_calls:
-            return
-        elif turn.role == "assistant":
-            break
-    if empty is not None:
-        raise ValueError(f"Message {empty} (user) is empty, so Claude has nothing to answer.")
-
-
 EMPTY = Turn.of("skip", [])
 """Stands for a user's message that has no content."""
 SKIPPED = Turn.of("skip", [])

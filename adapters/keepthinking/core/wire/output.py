@@ -1,7 +1,8 @@
 """What the application gets of a reply: which calls it may run, and whether the output that it demands is there."""
 
-from ..api.blocks import CALLS, UNAVAILABLE, UNFINISHED, not_offered
+from ..api.blocks import CALLS
 from ..api.content import Json
+from ..api.not_run import UNAVAILABLE, UNFINISHED, not_offered
 from ..api.params import forced_choice
 from ..api.stream import GOES_ON
 from ..plan.placement import ending

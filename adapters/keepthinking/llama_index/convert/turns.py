@@ -7,8 +7,19 @@ from typing import Any
 from llama_index.core.base.llms.types import ChatMessage, TextBlock, ThinkingBlock, ToolCallBlock
 from pydantic import BaseModel
 
-from ...adapter import EMPTY, MESSAGE_FIELDS, SKIPPED, Converter, Json, Turn, default_marker, shorthand, text_of
-from ...adapter import blocks as rules
+from ...adapter import (
+    EMPTY,
+    MESSAGE_FIELDS,
+    SKIPPED,
+    Converter,
+    Json,
+    Turn,
+    default_marker,
+    malformed,
+    not_run,
+    shorthand,
+    text_of,
+)
 from ..stored import HIDDEN, KEY
 from . import content, hidden
 
@@ -22,10 +33,9 @@ _ROLES = {
     "assistant": "assistant", "chatbot": "assistant", "model": "assistant",
 }  # fmt: skip
 _ALREADY_PLAIN = frozenset((TextBlock, ThinkingBlock, ToolCallBlock))
-_MALFORMED = (KeyError, ValueError, TypeError, AttributeError)
 _NO_EXTRAS = (None, None, None, None, None, None)
 # An agent's answer to a call that we renamed. Thinking from the first release is bound to it for a plain rename.
-_NOT_FOUND = re.compile(rf"Tool (\S+__(?:unfinished|means_\S+){rules.UNAVAILABLE}) not found\.")
+_NOT_FOUND = re.compile(rf"Tool (\S+__(?:unfinished|means_\S+){not_run.UNAVAILABLE}) not found\.")
 
 
 def to_turns(messages: Sequence[ChatMessage], cache_at: int | None = None) -> list[Turn]:
@@ -49,13 +59,10 @@ def to_turns(messages: Sequence[ChatMessage], cache_at: int | None = None) -> li
             is_prompt = index == 0 and role == "system"
             convert = _convert if is_prompt else _convert_cached  # to convert a prompt is quicker than to look it up
             turn, memory_text = convert((role, blocks, extras))
-        except RecursionError:
-            raise ValueError(f"Message {index} is nested too deeply to be sent as JSON.") from None
-        except _MALFORMED as error:
+        except (*malformed.ERRORS, RecursionError) as error:
             if not isinstance(message, ChatMessage):
                 raise TypeError(f"Message {index} must be a ChatMessage, not a {type(message).__name__}.") from None
-            reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"Message {index} ({_ROLES.get(message.role)}) can't be sent: {reason}") from error
+            raise malformed.error_for(index, _ROLES.get(message.role), malformed.reason(error)) from error
         turns.append(turn)
         if memory_text:
             memory.append(memory_text)
@@ -121,7 +128,7 @@ def _convert(data: tuple[Any, ...]) -> tuple[Turn, Turn | None]:
             raise KeyError("additional_kwargs['tool_call_id']")
         said = shorthand(blocks)
         if isinstance(said, str) and (renamed := _NOT_FOUND.match(said)):
-            said = rules.why_not_run(renamed[1])
+            said = not_run.why_not_run(renamed[1])
         result = {"type": "tool_result", "tool_use_id": content.call_id(answers), "content": said}
         blocks = [result | {"status": status} if status else result]
     if marker:
@@ -142,7 +149,7 @@ _convert_cached = Converter(_convert, lambda turns: turns[0].weight)
 def _with_hidden(blocks: list[Json], rest: Json) -> list[Json]:
     try:
         return hidden.join(blocks, rest)
-    except _MALFORMED as error:
+    except malformed.ERRORS as error:
         raise ValueError(f"its {HIDDEN!r} entry is damaged; remove it or restore it") from error
 
 
