@@ -159,8 +159,12 @@ def test_a_line_that_two_users_have_in_common_is_no_shared_start(kind, api):
     assert api.last.body["system"][-1]["text"] == "Name: Alice\nCard: 4"
 
 
-def test_once_records_are_seen_to_be_lost_any_worker_keeps_a_new_conversations_thinking(kind, api, monkeypatch):
+@pytest.mark.parametrize("others", [0, 2], ids=["alone", "beside an application that keeps them"])
+def test_once_records_are_seen_to_be_lost_any_worker_keeps_a_new_conversations_thinking(kind, api, monkeypatch, others):
     for number in range(3):
+        other = kind(api, prompt="Another application.")
+        for _ in range(others):
+            other.ask()
         chat = kind(api, prompt=f"{LONG_PROMPT}\nCustomer: C-{number}")
         chat.ask()
         chat.set_stored(-1, None)
@@ -374,19 +378,6 @@ def test_named_users_share_a_start_once_two_others_have_sent_it(kind, api):
     for number in range(5):
         kind(api, prompt=f"{LONG_PROMPT}\nCustomer: C-{number}", scope=f"user {number}").ask()
     assert [read(seen) >= 5_000 for seen in api.requests] == [False, False, False, True, True]
-
-
-def test_another_application_in_the_process_doesnt_hide_that_records_are_lost(kind, api, monkeypatch):
-    for number in range(3):
-        other = kind(api, prompt="Another application.")
-        other.ask(), other.ask()
-        chat = kind(api, prompt=f"{LONG_PROMPT}\nCustomer: C-{number}")
-        chat.ask()
-        chat.set_stored(-1, None)
-        if number == 2:
-            monkeypatch.setattr(endpoints, "TRAFFIC", Memory())
-        chat.ask()
-    assert (api.last.thinking_kept, api.failed) == (1, [])
 
 
 def test_a_context_edit_may_have_nulls(world):
