@@ -385,3 +385,31 @@ def test_a_context_edit_may_have_nulls(world):
     world.turn([], RULES, TOOLS, steps=6, context_management={"edits": [edit | {"exclude_tools": None}]})
     assert world.api.last.response["context_management"]["applied_edits"]
     assert world.api.last.thinking_kept == 6
+
+
+def test_named_users_share_the_starts_of_many_prompts(api):
+    for number in range(48):
+        prompt = f"{workload.prose(number % 12, 1_000)}\nCustomer: C-{number}"
+        LangChainChat(api, prompt=prompt, scope=f"user {number}").ask()
+    assert [read(seen) >= 1_000 for seen in api.requests[36:]] == [True] * 12
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize(("setting", "ttl"), [("5m", {}), ("1h", {"ttl": "1h"})])
+def test_markers_inside_a_tool_result_stay_where_they_are(platform, setting, ttl):
+    chat = LangChainChat(api := FakeClaude(platform=platform), tools=[tool("a")], prompt_cache=setting)
+    chat.ask("Go.", call("a"))
+    [(call_id, _)], inner = chat.calls(chat.messages[-1]), text(RULES) | {"cache_control": {"type": "ephemeral"}}
+    chat.ask([{"type": "tool_result", "tool_use_id": call_id, "content": [inner, text("The rest.")]}])
+    report = chat.ask()
+    [result] = api.last.body["messages"][2]["content"]
+    found = [block.get("cache_control") for block in (*result["content"], result)]
+    assert (found, report.notices, api.failed) == ([{"type": "ephemeral", **ttl}, None, None], (), [])
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_two_lifetimes_for_the_requests_end_become_the_longer(platform):
+    question = [text("Hello.") | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}]
+    report = LangChainChat(api := FakeClaude(platform=platform)).ask(question, cache_control={"type": "ephemeral"})
+    assert (api.failed, report.notices) == ([], ("repaired:cache_markers:0",))
+    assert written(api.last, "1h") == api.last.input_tokens

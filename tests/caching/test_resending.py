@@ -8,8 +8,8 @@ from tests.benchmarks.traffic.world import World
 from tests.chats import RULES
 
 
-def ask(world, messages, *, pause=30):
-    reply = world.framework.answer(world.model, [world.framework.system(RULES), *messages], [])
+def ask(world, messages, *, pause=30, **arguments):
+    reply = world.framework.answer(world.model, [world.framework.system(RULES), *messages], [], **arguments)
     world.wait_until(world.now + pause)
     return reply
 
@@ -52,10 +52,10 @@ def test_several_samples_of_each_long_problem_read_the_first(world):
     assert read(world)[-4:] == [world.api.last.input_tokens] * 4
 
 
-def test_fixed_examples_are_kept_through_pauses(world):
+def test_fixed_examples_are_kept_through_pauses_for_all_users(world):
     fixed = examples(world)()
-    for _ in range(6):
-        ask(world, [*fixed, question(world)], pause=900)
+    for number in range(6):
+        ask(world, [*fixed, question(world)], pause=900, scope=f"user {number}")
     assert min(read(world)[3:]) > 3_000
 
 

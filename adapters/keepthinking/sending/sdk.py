@@ -15,6 +15,7 @@ from ..core.api.params import split_betas
 from ..core.wire.request import Request
 
 _BETA_ONLY = {"betas", "context_management", "mcp_servers", "compaction", "fallbacks", "resumption", "speed"}
+_NO_ARGUMENT = (anthropic.Omit, anthropic.NotGiven)
 
 
 class _Copied(RootModel[Any]):
@@ -54,7 +55,7 @@ def _encode_ours_quickly(client: Any) -> None:
 
 def given(params: Json) -> Json:
     """Without the arguments that have one of the SDK's values for "no argument"."""
-    return {key: value for key, value in params.items() if not isinstance(value, anthropic.Omit | anthropic.NotGiven)}
+    return {key: value for key, value in params.items() if not isinstance(value, _NO_ARGUMENT)}
 
 
 def _resource_for(client: Any, params: Json) -> Any:

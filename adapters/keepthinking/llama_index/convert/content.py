@@ -107,10 +107,11 @@ def _file(block: Json) -> Json:
     if block["data"] is None:
         return _left_out(kind, "a file or link is gone")
     raw = resolve_binary(block["data"]).read()
-    mimetype = _PDF if raw.startswith(b"%PDF-") else block["mimetype"] or filetype.guess_mime(raw)
+    mimetype = block["mimetype"] or filetype.guess_mime(raw)
     if kind == "document" and mimetype != _PDF:
         with suppress(UnicodeDecodeError):
             return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": raw.decode()}}
+    mimetype = _PDF if raw.startswith(b"%PDF-") else mimetype
     if mimetype == _PDF or (mimetype or "").startswith("image/"):
         source = {"type": "base64", "media_type": mimetype, "data": b64encode(raw).decode()}
         return {"type": "document" if mimetype == _PDF else "image", "source": source}

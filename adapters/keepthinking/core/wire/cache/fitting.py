@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...api.content import Json
+from ...api.content import Json, without
 from ...plan.plan import Plan
 from . import markers
 from .markers import END, LONG, MESSAGES, Spot
@@ -28,11 +28,14 @@ def fitted(plan: Plan, params: Json, wanted: dict[Spot, int], option: bool | str
     if option is not None and (option is not True or crowded or needs_an_hour):
         params = markers.without_framework_default(params)
         given = markers.markers_in(params, in_messages=in_messages)
-    is_repaired = len(given) > _SLOTS or _in_order(given) != given
-    theirs = _most_useful(given) if is_repaired else given
 
-    last, taken = markers.last_spot(params["messages"], len(params["messages"])), dict(theirs)
-    ends = {_TOP, last}  # the top-level marker is one on the last block
+    last = markers.last_spot(params["messages"], len(params["messages"]))
+    ends = {_TOP, last}  # the top-level marker is one on the last block, so the two must agree
+    at_end = {lifetime for spot, lifetime in dict(given).items() if spot in ends}
+    is_repaired = len(given) > _SLOTS or _in_order(given) != given or len(at_end) > 1
+    theirs = [(at, max(at_end) if at in ends else ttl) for at, ttl in _most_useful(given)] if is_repaired else given
+
+    taken = dict(theirs)
     covered = ends if ends & taken.keys() else {last} if _TOP in wanted else set()
     # Where the application marks the end itself, it has chosen how long the conversation stays cached.
     longest = next((lifetime for spot, lifetime in theirs if spot in ends), LONG)
@@ -42,12 +45,13 @@ def fitted(plan: Plan, params: Json, wanted: dict[Spot, int], option: bool | str
     to_mark = dict(_in_order(sorted([*theirs, *ours])))
     end_lifetime = next((lifetime for spot, lifetime in to_mark.items() if spot in ends), 0)
     if _TOP in to_mark and not plan.caps.automatic_caching:
+        params = without(params, "cache_control")
         del to_mark[_TOP]
         to_mark |= {last: end_lifetime} if last else {}
-    if is_repaired or any(to_mark.get(spot) != lifetime for spot, lifetime in given):
-        params = markers.without_any(params, in_messages=in_messages)
+    if is_repaired:
+        params = markers.without_any(params)
     else:
-        to_mark = {spot: lifetime for spot, lifetime in to_mark.items() if spot not in taken}
+        to_mark = {spot: lifetime for spot, lifetime in to_mark.items() if lifetime != taken.get(spot)}
     return Fitted(markers.with_markers(params, to_mark), end_lifetime, is_repaired)
 
 

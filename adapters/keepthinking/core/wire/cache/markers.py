@@ -89,18 +89,25 @@ def without_framework_default(params: Json) -> Json:
     return without(params, "cache_control") | listed
 
 
-def without_any(params: Json, *, in_messages: bool) -> Json:
-    keys = params.keys() & {"tools", "system", *["messages"] * in_messages}
-    return without(params, "cache_control") | {key: all_unmarked(params[key]) for key in keys}
+def without_any(params: Json) -> Json:
+    keys = params.keys() & {"tools", "system", "messages"}
+    return without(params, "cache_control") | {key: _replaced(params[key], {}) for key in keys}
 
 
-def all_unmarked(content: Any) -> Any:
-    """Without the markers on its blocks or inside them."""
+def _replaced(content: Any, field: Json) -> Any:
+    """With `field` in place of each marker on its blocks or inside them."""
     if isinstance(content, list):
-        return list(map(all_unmarked, content))
+        return [_replaced(item, field) for item in content]
     if not isinstance(content, dict):
         return content
-    return unmarked(content) | {key: all_unmarked(content[key]) for key in content.keys() & _HOLDS_BLOCKS}
+    inside = {key: _replaced(content[key], field) for key in content.keys() & _HOLDS_BLOCKS}
+    return unmarked(content) | inside | (field if content.get("cache_control") else {})
+
+
+def _marked(holder: Json, field: Json) -> Json:
+    """Markers that it has already stay where they are, and only their lifetime changes."""
+    replaced: Json = _replaced(holder, field)
+    return holder | field if replaced == _replaced(holder, {}) else replaced
 
 
 def markers_in(params: Json, *, in_messages: bool) -> list[tuple[Spot, int]]:
@@ -146,7 +153,7 @@ def with_markers(params: Json, lifetimes: Mapping[Spot, int]) -> Json:
         elif section == MESSAGES:
             messages = params["messages"] = list(params["messages"])
             content = list(as_blocks(messages[item]["content"]))
-            content[block] = content[block] | field
+            content[block] = _marked(content[block], field)
             messages[item] = messages[item] | {"content": content}
         else:
             key = "tools" if section == TOOLS else "system"

@@ -85,7 +85,7 @@ def _experience(plan: Plan, traffic: Traffic, family: int, previous: Previous | 
     history, opens_with_much = plan.history, starts.opens_with_much(plan.history)
     until = history.end if history.last_reply_at is None else history.last_reply_at + 1
     may_be_resent = not previous.is_step if previous else opens_with_much
-    resendable = starts.start_of_history(plan, until, start_key, traffic) if may_be_resent else None
+    resendable = starts.start_of_history(history, until, start_key, traffic) if may_be_resent else None
     return Experience(traffic, family, previous, _may_loop(plan, previous), opens_with_much, resendable)
 
 

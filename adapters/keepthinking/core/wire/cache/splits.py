@@ -9,7 +9,7 @@ from ...records.record import Visit
 from .traffic import Prompt, Traffic
 from .visits import Previous
 
-_PROMPTS_FOR_SAME_TOOLS = 12
+_PROMPTS_FOR_SAME_TOOLS = 32  # until its start is shared, each needs room for two users' copies
 _SHORTEST_SHARED = 400  # characters
 
 

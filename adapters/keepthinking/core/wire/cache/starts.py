@@ -66,9 +66,9 @@ def starts_in_message(message: Json, key: int, traffic: Traffic) -> list[Start]:
     return seen[-1:] + found[-_LAST_BLOCKS:]
 
 
-def start_of_history(plan: Plan, until: int, key: int, traffic: Traffic) -> Start:
+def start_of_history(history: History, until: int, key: int, traffic: Traffic) -> Start:
     """The turns before a position, which an application may send again with another question or for another answer."""
-    key = hash((key, plan.desired.options.scope, plan.history.digest(Position(until))))
+    key = hash((key, history.digest(Position(until))))
     return Start(Spot(END), key, traffic.fact(key))
 
 
