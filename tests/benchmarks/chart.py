@@ -2,7 +2,7 @@
 
 from html import escape
 
-_WIDTH, _BAR, _ROW, _TOP, _ZERO, _STOCK = 720, 14, 22, 92, 290, 620
+_WIDTH, _BAR, _ROW, _TOP, _ZERO, _STOCK = 800, 14, 22, 92, 290, 550
 _INK, _FAINT, _LESS, _MORE = "#1f2328", "#59636e", "#1f6feb", "#d97706"
 
 

@@ -53,6 +53,12 @@ def with_pauses(world, *, clock):
         world.wait_until(world.now + 300 * world.random.lognormvariate(0, 1))
 
 
+def without_thinking_text(world):
+    """As the API gives it by default. LlamaIndex's stock class then sends no thinking back, and pays for none."""
+    world.api.thinking_text = ""
+    with_pauses(world, clock=False)
+
+
 def passages(world):
     messages = []
     for _ in range(world.size(16)):
@@ -162,6 +168,7 @@ STORIES = {
     "60 short conversations, personal prompts": (customers, 1.7, None),
     "Pauses, and a clock in the prompt": (partial(with_pauses, clock=True), 2.4, None),
     "Pauses, and nothing changes": (partial(with_pauses, clock=False), 0.93, None),
+    "Nothing changes; stock keeps no thinking": (without_thinking_text, None, "LlamaIndex"),
     "New passages every ten minutes": (passages, 1.4, None),
     "40 MCP tools come and go": (mcp_tools, 1.5, None),
     "The effort changes each turn": (effort, 3, None),
